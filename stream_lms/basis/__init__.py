@@ -1,0 +1,1 @@
+"""Basis functions, as River transformers."""

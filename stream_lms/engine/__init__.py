@@ -1,0 +1,1 @@
+"""Batches in; predictions, rejects and state out. No I/O."""

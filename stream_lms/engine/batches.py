@@ -1,0 +1,112 @@
+"""What goes into the engine and what comes out, a batch at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+EVENTS, LABELS = 0, 1
+
+
+@dataclass(frozen=True, slots=True)
+class Spans:
+    """Byte strings that share one buffer. A length of -1 is a null."""
+
+    data: bytes
+    start: Ints
+    length: Ints
+
+    @classmethod
+    def of(cls, items: Sequence[bytes | None]) -> Spans:
+        length = np.array([-1 if item is None else len(item) for item in items], dtype=np.int64)
+        size = np.maximum(length, 0)
+        return cls(b"".join(filter(None, items)), np.cumsum(size) - size, length)
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def __getitem__(self, row: int) -> bytes | None:
+        start, length = self.start[row], self.length[row]
+        return None if length < 0 else self.data[start : start + length]
+
+    def __iter__(self) -> Iterator[bytes | None]:
+        for start, length in zip(self.start.tolist(), self.length.tolist(), strict=True):
+            yield None if length < 0 else self.data[start : start + length]
+
+    def take(self, rows: Ints | slice) -> Spans:
+        return Spans(self.data, self.start[rows], self.length[rows])
+
+
+@dataclass(frozen=True, slots=True)
+class Messages:
+    """Undecoded messages in the order to learn them. A value is JSON or an Arrow IPC stream."""
+
+    keys: Spans
+    values: Spans
+    topic: Ints  # EVENTS or LABELS
+    partition: Ints
+    offset: Ints
+    timestamp: Ints  # milliseconds
+
+    def __len__(self) -> int:
+        return len(self.offset)
+
+    def take(self, rows: Ints | slice) -> Messages:
+        columns = (self.topic, self.partition, self.offset, self.timestamp)
+        return Messages(self.keys.take(rows), self.values.take(rows), *(c[rows] for c in columns))
+
+
+@dataclass(frozen=True, slots=True)
+class Reject:
+    """A message, or one row of it, that was not learned."""
+
+    topic: int
+    partition: int
+    offset: int  # for a file, the row's number
+    reason: str  # one of a few fixed words, fit for a metric label
+    detail: str  # a sentence for a person
+    key: bytes | None = None
+    value: bytes | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """Decoded rows of a file. Columns are float64, string, bool or timestamp; null is missing."""
+
+    table: pa.Table
+    offset: Ints  # each row's number among the file's data rows, from 0
+    rejects: Sequence[Reject] = ()  # rows the reader could not fit into the table
+
+
+@dataclass(frozen=True, slots=True)
+class Predictions:
+    """One entry for each event, made before its target was learned."""
+
+    partition: Ints
+    offset: Ints
+    prediction: Floats
+    lower: Floats
+    upper: Floats
+    target: Floats  # NaN where the event had none
+    key: pa.Array | None  # strings, when the job has a key
+    id: pa.Array | None  # strings, when the job has an id field
+
+    def __len__(self) -> int:
+        return len(self.offset)
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """Everything one batch produced."""
+
+    predictions: Predictions
+    rejects: Sequence[Reject]
+    notices: Sequence[str]  # said once: how a column was taken, a suspected leak

@@ -1,0 +1,46 @@
+"""A picture of the engine at one moment, for metrics, summaries and reports."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..estimators.diagnostics import Diagnostics
+
+
+@dataclass(frozen=True, slots=True)
+class ModelStatus:
+    """One model: the only one, or one key's."""
+
+    key: str | None
+    learned: int
+    weights: dict[str, float]
+    intercept: float
+    diagnostics: Diagnostics
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """Counts and sums cover the model's whole life, restarts included."""
+
+    learned: int = 0
+    predicted: int = 0
+    unlabelled: int = 0  # events without a target
+    missing_values: int = 0
+    spikes: int = 0  # rows the guard set aside as faults
+    rejected: dict[str, int] = field(default_factory=dict)  # every reason, from 0
+    scored: int = 0  # served predictions whose target is known
+    squared_error: float = 0.0
+    absolute_error: float = 0.0
+    covered: int = 0  # scored targets inside their interval
+    baseline_squared_error: dict[str, float] = field(default_factory=dict)  # "mean", "previous"
+    loss: float = float("nan")  # recent mean squared error
+    drifts: int = 0
+    features: int = 0
+    keys: int = 0
+    keys_evicted: int = 0
+    stages: dict[str, int] = field(default_factory=dict)  # how many models are in I, II and III
+    join_waiting: dict[str, int] = field(default_factory=dict)  # "events", "labels"
+    join_outcomes: dict[str, int] = field(default_factory=dict)  # "joined", "expired", ...
+    models: tuple[ModelStatus, ...] = ()  # the single model, or the few busiest keys

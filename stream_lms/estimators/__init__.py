@@ -1,0 +1,1 @@
+"""River regressors over the compiled kernels."""

@@ -1,0 +1,1 @@
+"""Users' files and recorded streams, as sources for the engine."""
