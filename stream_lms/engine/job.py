@@ -1,0 +1,114 @@
+"""What to learn and how: the options that `replay` and `consume` share."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from ..errors import UserError
+
+MESSAGE_KEY = "@key"
+ColumnType = Literal["number", "category", "time"]
+
+# Passed to the model's constructor when they are set.
+MODEL_PARAMETERS = (
+    *("step", "momentum", "l1", "l2", "lp", "p", "loss", "quantile", "forgetting"),
+    *("scale", "fit_intercept", "diagnose"),
+)
+# These may change between runs of one stored model.
+LIMITS = (
+    *("max_categories", "max_columns", "max_keys", "max_memory", "max_message_bytes"),
+    *("max_waiting", "key_idle"),
+)
+
+
+class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A model parameter left as None takes the model's own default."""
+
+    target: Annotated[str, Meta(description="The field to predict.")]
+    model: Annotated[
+        Literal["adaptive", "lms", "rls", "l1"], Meta(description="The update rule.")
+    ] = "adaptive"
+
+    step: Annotated[
+        float | Literal["auto"] | None, Meta(description="Step size, or auto (lms, l1).")
+    ] = None
+    momentum: Annotated[float | None, Meta(description="Momentum, below 1 (lms, l1).")] = None
+    l1: Annotated[float | None, Meta(description="Lasso penalty (lms, l1).")] = None
+    l2: Annotated[float | Literal["auto"] | None, Meta(description="Ridge penalty, or auto.")] = (
+        None
+    )
+    lp: Annotated[float | None, Meta(description="Strength of a p-norm penalty (lms, l1).")] = None
+    p: Annotated[float | None, Meta(description="The p of the p-norm penalty (lms, l1).")] = None
+    loss: Annotated[str | None, Meta(description="squared or huber (lms, rls).")] = None
+    quantile: Annotated[float | None, Meta(description="The quantile to predict (l1).")] = None
+    forgetting: Annotated[
+        float | None, Meta(description="Weight kept by the past at each row, up to 1 (rls).")
+    ] = None
+    scale: Annotated[bool | None, Meta(description="Standardise features (lms, l1).")] = None
+    fit_intercept: Annotated[bool | None, Meta(description="Learn an intercept.")] = None
+    diagnose: Annotated[bool | None, Meta(description="Work out the stage and loss parts.")] = None
+
+    features: Annotated[
+        tuple[str, ...], Meta(description="Learn from these fields only. Nested: a.b.")
+    ] = ()
+    ignore: Annotated[tuple[str, ...], Meta(description="Leave these fields out.")] = ()
+    types: Annotated[
+        dict[str, ColumnType],
+        Meta(description="How to take a field: FIELD=number, FIELD=category or FIELD=time."),
+    ] = {}
+    basis: Annotated[
+        dict[str, str],
+        Meta(description="Expand a numeric field: FIELD=poly:3, FIELD=fourier:24:2 and so on."),
+    ] = {}
+    missing: Annotated[
+        tuple[str, ...], Meta(description="Values that mean missing, such as -200.")
+    ] = ()
+    weight: Annotated[str | None, Meta(description="The field with each row's weight.")] = None
+
+    key: Annotated[
+        str | None,
+        Meta(description="Learn a model for each value of this field; @key is the message key."),
+    ] = None
+    key_idle: Annotated[
+        float | None,
+        Meta(description="Forget a key after this many seconds of message time without an event."),
+    ] = None
+    id: Annotated[
+        str | None,
+        Meta(description="The field that joins a late label to its event; @key is allowed."),
+    ] = None
+
+    max_categories: Annotated[
+        int, Meta(ge=1, description="Most indicators that one text field may become.")
+    ] = 64
+    max_columns: Annotated[int, Meta(ge=1, description="Most distinct fields.")] = 10_000
+    max_keys: Annotated[int, Meta(ge=1, description="Most keys.")] = 1_000_000
+    max_memory: Annotated[int, Meta(ge=1, description="Most megabytes of keyed models.")] = 2048
+    max_message_bytes: Annotated[int, Meta(ge=1, description="Largest message.")] = 16 * 2**20
+    max_waiting: Annotated[
+        int, Meta(ge=1, description="A late label joins any of this many latest waiting events.")
+    ] = 1_000_000
+
+    def __post_init__(self) -> None:
+        roles = {"--key": self.key, "--id": self.id, "--weight": self.weight}
+        for option, name in roles.items():
+            if name == self.target:
+                raise UserError(f"{name!r} cannot be both --target and {option}.")
+        for option, names in (("--features", self.features), ("--ignore", self.ignore)):
+            if self.target in names:
+                raise UserError(f"The target {self.target!r} cannot be in {option}.")
+        if both := sorted({*self.features, *self.types, *self.basis} & {*self.ignore}):
+            raise UserError(f"{both[0]!r} is in --ignore and also in another option.")
+        if self.key_idle is not None and (self.key is None or not self.key_idle > 0):
+            raise UserError("--key-idle needs --key and a time above 0.")
+
+    def parameters(self) -> dict[str, Any]:
+        """The model parameters that were set."""
+        values = {name: getattr(self, name) for name in MODEL_PARAMETERS}
+        return {name: value for name, value in values.items() if value is not None}
+
+
+def flag(field: str) -> str:
+    """A field's name on the command line."""
+    return "--" + field.replace("_", "-")
