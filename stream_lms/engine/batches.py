@@ -4,16 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..arrays import Floats, Ints
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+Texts = NDArray[np.object_]  # each a str or None
+
 EVENTS, LABELS = 0, 1
+REASONS = (
+    "malformed",
+    "too_large",
+    "not_a_number",
+    "not_a_time",
+    "out_of_range",
+    "no_key",
+    "limit",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +83,7 @@ class Reject:
     topic: int
     partition: int
     offset: int  # for a file, the row's number
-    reason: str  # one of a few fixed words, fit for a metric label
+    reason: str  # one of REASONS, fit for a metric label
     detail: str  # a sentence for a person
     key: bytes | None = None
     value: bytes | None = None
@@ -96,11 +108,30 @@ class Predictions:
     lower: Floats
     upper: Floats
     target: Floats  # NaN where the event had none
-    key: pa.Array | None  # strings, when the job has a key
-    id: pa.Array | None  # strings, when the job has an id field
+    key: Texts | None  # when the job has a key
+    id: Texts | None  # when the job has an id field
+    row: Ints | None = None  # the place within its message, when any came from an Arrow message
 
     def __len__(self) -> int:
         return len(self.offset)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Predictions]) -> Predictions:
+        """One after another; there is at least one part."""
+        parts = [part for part in parts if len(part)] or parts[:1]
+        if len(parts) == 1:
+            return parts[0]
+        columns: dict[str, Any] = {}
+        for name in cls.__slots__:
+            pieces = [getattr(part, name) for part in parts]
+            if all(piece is None for piece in pieces):
+                columns[name] = None
+            else:
+                filled = zip(pieces, parts, strict=True)
+                columns[name] = np.concatenate(
+                    [np.zeros(len(part), np.int64) if x is None else x for x, part in filled]
+                )
+        return cls(**columns)
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,3 +141,4 @@ class Outcome:
     predictions: Predictions
     rejects: Sequence[Reject]
     notices: Sequence[str]  # said once: how a column was taken, a suspected leak
+    new_keys: Sequence[str] = ()  # keys whose first event this engine has just seen

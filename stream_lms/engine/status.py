@@ -44,3 +44,4 @@ class Status:
     join_waiting: dict[str, int] = field(default_factory=dict)  # "events", "labels"
     join_outcomes: dict[str, int] = field(default_factory=dict)  # "joined", "expired", ...
     models: tuple[ModelStatus, ...] = ()  # the single model, or the few busiest keys
+    partition: int | None = None  # set by the consumer under --scale-out

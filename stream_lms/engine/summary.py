@@ -1,0 +1,64 @@
+"""The object that `--json` prints."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from .status import Status
+
+
+def summarise(statuses: Sequence[Status]) -> dict[str, Any]:
+    """Totals over the engines of one run. A figure that is not known is None, never NaN."""
+
+    def total(name: str) -> Any:
+        return sum(getattr(status, name) for status in statuses)
+
+    def totals(name: str) -> dict[str, Any]:
+        counter: Counter[str] = Counter()
+        for status in statuses:
+            counter.update(getattr(status, name))
+        return dict(counter)
+
+    scored = total("scored") or math.nan
+    rejected = totals("rejected")
+    summary = {
+        "learned": total("learned"),
+        "rejected": sum(rejected.values()),
+        "rejected_by_reason": {reason: count for reason, count in rejected.items() if count},
+        "rmse": math.sqrt(total("squared_error") / scored),
+        "mae": total("absolute_error") / scored,
+        "baseline_rmse": {
+            name: math.sqrt(error / scored)
+            for name, error in totals("baseline_squared_error").items()
+        },
+        "coverage": total("covered") / scored,
+    }
+    for name in ("predicted", "scored", "unlabelled", "missing_values", "spikes", "drifts"):
+        summary[name] = total(name)
+    if waiting := totals("join_waiting"):
+        summary |= {"join_waiting": waiting, "join_outcomes": totals("join_outcomes")}
+    models = [model for status in statuses for model in status.models]
+    if len(models) == 1 and models[0].key is None:
+        (model,) = models
+        summary |= {
+            "stage": model.diagnostics.stage,
+            "weights": model.weights,
+            "intercept": model.intercept,
+            "diagnostics": asdict(model.diagnostics),
+        }
+    else:
+        summary |= {name: total(name) for name in ("keys", "keys_evicted")}
+        summary["stages"] = totals("stages")
+    return {name: _finite(value) for name, value in summary.items()}
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _finite(item) for name, item in value.items()}
+    if isinstance(value, tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
