@@ -1,0 +1,100 @@
+"""kafka-python clients that are connected, logged in and safe by default.
+
+Each builder takes kafka-python settings as tuning, which the user's `client_setting` overrides.
+It raises `Unreachable` where waiting may help, and a plain `UserError` where it cannot.
+"""
+
+import logging
+from typing import Any
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
+from kafka.net.compat import KafkaNetClient
+from kafka.net.selector import NetworkSelector
+
+from stream_lms.errors import UserError
+
+from .client_settings import settings_for
+from .connection import Connection
+from .network import Manager
+
+FENCING_VERSION = (2, 5)
+
+TUNING = {
+    "client_id": "stream-lms",
+    "bootstrap_timeout_ms": 10_000,
+    "reconnect_backoff_max_ms": 1000,
+    "retry_backoff_ms": 20,
+    "metrics_enabled": False,
+    "fetch_max_bytes": 8 << 20,
+    "max_partition_fetch_bytes": 4 << 20,
+}
+
+# At debug level these print their settings and their login requests, password and all.
+for _name in ("kafka.admin.client", "kafka.net.connection", "kafka.protocol.parser"):
+    logging.getLogger(_name).addFilter(lambda record: record.levelno > logging.DEBUG)
+
+
+class Unreachable(UserError):
+    """No broker answered."""
+
+
+def consumer(connection: Connection, **tuning: Any) -> KafkaConsumer:
+    """Reads committed records only, commits nothing, and never picks an offset by itself."""
+    return _connect(KafkaConsumer, connection, tuning)
+
+
+def producer(connection: Connection, **tuning: Any) -> KafkaProducer:
+    """Idempotent, and transactional if given a `transactional_id`."""
+    return _connect(KafkaProducer, connection, tuning)
+
+
+def admin(connection: Connection, **tuning: Any) -> KafkaAdminClient:
+    return _connect(KafkaAdminClient, connection, tuning)
+
+
+def ensure_topic(
+    admin: KafkaAdminClient, topic: str, partitions: int = 1, configs: dict[str, str] | None = None
+) -> int:
+    """Create the topic if it is absent, and return how many partitions it has."""
+    (found,) = admin.describe_topics([topic])
+    problem = errors.for_code(found["error_code"])
+    if problem is errors.UnknownTopicOrPartitionError:
+        shape = {"num_partitions": partitions, "configs": configs or {}}
+        (created,) = admin.create_topics({topic: shape}, raise_errors=False)["topics"]
+        problem = errors.for_code(created["error_code"])
+        if problem not in (errors.NoError, errors.TopicAlreadyExistsError):
+            reason = created["error_message"] or problem.description
+            raise UserError(f"topic {topic!r} does not exist and cannot be created: {reason}")
+    elif problem is not errors.NoError and not problem.retriable:
+        raise UserError(f"cannot use topic {topic!r}: {problem.description}")
+    admin.wait_for_topics([topic])
+    return len(admin.describe_topics([topic])[0]["partitions"])
+
+
+def _connect(client: Any, connection: Connection, tuning: dict[str, Any]) -> Any:
+    settings = settings_for(client, connection, TUNING | tuning)
+    opened = []
+
+    def network(**config: Any) -> KafkaNetClient:
+        selector = NetworkSelector(**config)
+        manager = Manager(selector, **config)
+        opened.append(KafkaNetClient(selector, manager))
+        try:
+            manager.bootstrap(config["bootstrap_timeout_ms"])
+        except errors.KafkaTimeoutError:
+            raise Unreachable(
+                f"no answer from Kafka at {connection.bootstrap}: check that it is running, "
+                "and whether this port takes TLS or a login"
+            ) from None
+        if config.get("transactional_id") and manager.broker_version < FENCING_VERSION:
+            raise UserError("exactly-once state needs Kafka 2.5 or newer: use --state-dir")
+        return opened[0]
+
+    try:
+        return client(kafka_client=network, **settings)
+    except BaseException as error:
+        for left_open in opened:
+            left_open.close()
+        if isinstance(error, errors.KafkaConfigurationError | errors.UnrecognizedBrokerVersion):
+            raise UserError(f"the client settings cannot be used: {error}") from None
+        raise

@@ -1,0 +1,66 @@
+"""Two changes to kafka-python's network layer, which rely on its version pin.
+
+It retries a refused login until a timeout that hides the cause; and it reads 4 KB at a time,
+waiting for the GIL after each, so that a fetch stands still while a batch is being learned.
+"""
+
+import functools
+import ssl
+from typing import Any
+
+from kafka import errors
+from kafka.net.manager import KafkaConnectionManager
+
+from stream_lms.errors import UserError
+
+READ_BYTES = 1 << 20
+TLS_ALERT_AS_LENGTH = "Invalid frame length: 3525"  # the bytes 15 03 03 00, or 15 03 01 00
+
+
+class Manager(KafkaConnectionManager):  # type: ignore[misc]
+    """Fails the bootstrap with a `UserError` as soon as retrying is of no use."""
+
+    async def _connect(self, node: Any, conn: Any, **options: Any) -> None:
+        await super()._connect(node, conn, **options)
+        if self.cluster.is_bootstrap(node.node_id) and not self.bootstrapped:
+            refusal = self._refusal(conn.init_future.exception)
+            if refusal:
+                self._auth_failures[node.node_id] = UserError(
+                    f"Kafka at {node.host}:{node.port} {refusal}"
+                )
+
+    def _refusal(self, error: BaseException | None) -> str | None:
+        user, mechanism = self.config["sasl_plain_username"], self.config["sasl_mechanism"]
+        cause = error and (error.__context__ or next(iter(error.args), None))
+        if isinstance(error, errors.SaslAuthenticationFailedError):
+            return f"refused the user name or password of {user!r} ({mechanism})"
+        if isinstance(error, errors.UnsupportedSaslMechanismError):
+            return f"does not offer {mechanism}: choose another --sasl-mechanism"
+        if isinstance(error, errors.IllegalSaslStateError):
+            return "takes no login on this port: leave out --sasl-username"
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return f"has a certificate that is not trusted ({cause.verify_message}): see --tls-ca"
+        if isinstance(cause, ssl.SSLError) and "ALERT" in (cause.reason or ""):
+            return f"refused the TLS handshake ({cause.reason}): see --tls-cert"
+        if TLS_ALERT_AS_LENGTH in str(error):
+            return "expects TLS: add --tls"
+        return None
+
+    async def _build_transport(self, node: Any, **options: Any) -> Any:
+        transport = await super()._build_transport(node, **options)
+        transport._sock_recv = functools.partial(_receive, transport._sock)
+        return transport
+
+
+def _receive(sock: Any) -> tuple[bytes, Exception | None]:
+    chunks = []
+    try:
+        while chunk := sock.recv(READ_BYTES):
+            chunks.append(chunk)
+        error = errors.KafkaConnectionError("socket disconnected")
+    except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+        error = None
+    except OSError as cause:
+        error = errors.KafkaConnectionError(cause)
+    # A broker hangs up right after saying why. The hang-up will be read again next time.
+    return b"".join(chunks), None if chunks else error
