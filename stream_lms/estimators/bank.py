@@ -1,0 +1,268 @@
+"""Models of one kind over the same features: a matrix of state, with a slot for each."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from math import isnan, nan
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..errors import LimitError, SnapshotError, UserError
+from ..kernels.core import LARGEST
+from ..kernels.driver import BATCH, Output, Request, driver
+from ..kernels.layout import Fields, Layout, field_view, lay_out, rearrange, signature_of
+from ..kernels.state import DENSE_WIDTH, scalar_offsets
+from .frames import canonical, number
+
+__all__ = ["Bank", "Output", "canonical"]
+
+_REQUEST = struct.Struct(f"{len(Request)}q")
+_RESERVE = 2**27  # floats
+_SHARED = scalar_offsets(shared=True)
+
+
+def _aligned_zeros(size: int) -> Floats:
+    """Zeros that start on a cache line, so that no block straddles two."""
+    spare = np.zeros(size + 8)
+    start = -_address(spare) % 64 // 8
+    return spare[start : start + size]
+
+
+def _address(array: Any) -> int:
+    return 0 if array is None else int(array.ctypes.data)
+
+
+class Bank:
+    """Owns the memory that the driver works on, and is the only caller of the driver."""
+
+    def __init__(self, settings: Mapping[str, float], max_features: int, remedy: str = "") -> None:
+        self.max_features, self.remedy = max_features, remedy
+        self.names: list[Hashable] = []
+        self.positions: dict[Hashable, int] = {}
+        self.layout: Layout = {}
+        self.slots = 1
+        self._rows: Floats = np.zeros((1, 0))
+        self.configure(settings)
+
+    @property
+    def state(self) -> Floats:
+        return self._rows[: self.slots]
+
+    @property
+    def wide(self) -> bool:
+        return len(self.names) >= DENSE_WIDTH
+
+    def configure(self, settings: Mapping[str, float]) -> None:
+        """Take new settings, keeping what was learned."""
+        self.settings = dict(settings)
+        layout, size, self._head, self._shared_size = lay_out(settings, len(self.names) + 1)
+        if layout != self.layout:
+            rows = _aligned_zeros(len(self._rows) * size).reshape(-1, size)
+            rearrange(self.state, self.layout, rows[: self.slots], layout)
+            self._rows, self.layout = rows, layout
+        self._shared = _aligned_zeros(self._shared_size)
+        self._point()
+
+    def _point(self) -> None:
+        """Tell the driver where the state is now."""
+        self._head[_SHARED["Extent.state_address"]] = _address(self._rows)
+        self._head[_SHARED["Extent.features"]] = len(self.names)
+        self._shared[: len(self._head)] = self._head
+        # What a dict of exactly the known features needs; made on first use, by `open_shortcut`.
+        self.shortcut: tuple[int, Any, Any, Any, int] = (-1, None, None, None, 0)
+
+    def open_shortcut(self) -> None:
+        names = self.names
+        read: Callable[[Any], Any] = lambda x: [x[name] for name in names]  # noqa: E731
+        if len(names) > 1:
+            read = itemgetter(*names)
+        pack = struct.Struct(f"{len(names)}d").pack
+        self.shortcut = len(names), read, pack, driver(), _address(self._shared)
+
+    def add_features(self, names: Iterable[Hashable], missing: bool = False) -> None:
+        """Append features that were 0 in every row so far, or `missing` from them."""
+        new = [name for name in dict.fromkeys(names) if name not in self.positions]
+        if not new:
+            return
+        before, after = len(self.names), len(self.names) + len(new)
+        if after > self.max_features:
+            raise LimitError(
+                f"{after:,} features are more than max_features={self.max_features:,}: "
+                f"raise it{self.remedy}"
+            )
+        if not self.wide and after >= DENSE_WIDTH:
+            self._drop_origins()
+        was_wide = self.wide
+        self.positions.update(zip(new, range(before, after), strict=True))
+        self.names += new
+        if signature_of(self.settings, before + 1) == signature_of(self.settings, after + 1):
+            self._point()
+        else:
+            self.configure(self.settings)
+        if self.wide and not was_wide:
+            self.field("Stamps.last_present")[:, : before + 1] = self.field("Core.age")[:, None]
+        if missing:
+            self.field("Core.gaps")[:, before + 1 : after + 1] = self.field("Core.age")[:, None]
+            self.field("Core.awaited")[:] = self.field("Core.age") > 0
+
+    def _drop_origins(self) -> None:
+        """A wide model skips absent features, so it cannot measure them from an origin."""
+        weights, origin = self.field("Core.weights"), self.field("Core.origin")
+        weights[:, 0] -= (weights * origin).sum(axis=1)
+        for key in self.layout.keys() & {"Core.mean", "Guard.previous", "Scales.centre"}:
+            self.field(key)[:] += origin
+        origin[:] = 0.0
+
+    def add_slots(self, count: int) -> None:
+        if self.slots + count > len(self._rows):
+            needed, size = self.slots + count, self._rows.shape[1]
+            # Untouched zeros take no memory, whereas a late move would hold the state twice.
+            room = max(2 * needed, min(32 * needed, _RESERVE // size))
+            rows = _aligned_zeros(room * size).reshape(room, size)
+            rows[: self.slots] = self.state
+            self._rows = rows
+            self._point()
+        self.slots += count
+
+    def clear(self, slots: Ints | Sequence[int] | int) -> None:
+        self.state[slots] = 0.0
+
+    def put(self, slots: Ints | slice, rows: Floats, layout: Mapping[str, Any]) -> None:
+        """Overwrite slots with stored rows, which may be from before the model grew."""
+        stored: Layout = {key: (at, tuple(shape)) for key, (at, shape) in layout.items()}
+        try:
+            if stored != self.layout:
+                rows, narrow = np.zeros((len(rows), self._rows.shape[1])), rows
+                rearrange(narrow, stored, rows, self.layout)
+            self.state[slots] = rows
+        except ValueError as error:
+            raise SnapshotError(f"the stored state does not fit its layout: {error}") from None
+
+    def field(self, key: str) -> Floats:
+        """A view of one field, such as "Core.learned", with the slots on its first axis."""
+        return field_view(self.state, self.layout, key)
+
+    def section(self, declaration: type, slot: int) -> Any:
+        """One slot's fields of a kernel section. Arrays keep their padding."""
+        return Fields(lambda key: self.field(key)[slot : slot + 1], declaration.__name__)
+
+    def run(
+        self,
+        X: Floats,
+        y: Floats | None = None,
+        w: Floats | float | None = None,
+        slots: Ints | int | None = None,
+        outputs: int = 1,
+    ) -> Floats:
+        """Predict and then learn each row; return at least the first `outputs` of `Output`.
+
+        A row whose target is NaN is only predicted. A bad value leaves every slot as it was.
+        """
+        X = np.ascontiguousarray(X, dtype=np.float64)
+        if X.ndim != 2 or X.shape[1] != len(self.names):
+            raise UserError(f"X has shape {X.shape} for {len(self.names)} features")
+        y, w = _per_row(y, len(X), "y"), _per_row(1.0 if w is None else w, len(X), "w")
+        slots = 0 if slots is None else slots
+        touched, backup = slots, None
+        if isinstance(slots, np.ndarray):
+            slots = _per_row(slots, len(X), "slots", np.int64)
+            if len(X) and not 0 <= np.min(slots) <= np.max(slots) < self.slots:
+                raise IndexError("no such slot")
+            self.check(X, y, w, self.names)  # cheaper than a copy of every slot
+        elif y is not None:
+            backup = self.state[touched].copy()
+        # Its own scratch space lets a batch run beside other threads' predictions.
+        shared = _aligned_zeros(self._shared_size)
+        shared[: len(self._head)] = self._head
+        results = self._drive(shared, X, y, w, slots, outputs)
+        if results is None:
+            if backup is not None:
+                self.state[touched] = backup
+            self.check(X, y, w, self.names)
+            raise FloatingPointError("a prediction was not a number")
+        return results
+
+    def run_row(
+        self, slot: int, x: Mapping[Any, float], y: float, w: float, outputs: int
+    ) -> Floats:
+        """`run` for one dict of checked values. Unknown features are ignored."""
+        positions, features = self.positions, None
+        if self.wide:
+            present = sorted([(positions[k], value) for k, value in x.items() if k in positions])
+            features = np.array([position for position, _ in present], dtype=np.int64)
+            values = np.array([[value for _, value in present]])
+        else:
+            values = np.zeros((1, len(positions)))
+            for name, value in x.items():
+                if name in positions:
+                    values[0, positions[name]] = value
+            if self.shortcut[0] < 0:
+                self.open_shortcut()
+        results = self._drive(self._shared, values, y, w, slot, outputs, features)
+        if results is None:
+            raise FloatingPointError("a prediction was not a number")
+        return results[0]  # type: ignore[no-any-return]
+
+    def _drive(
+        self,
+        shared: Floats,
+        X: Floats,
+        y: Any,
+        w: Any,
+        slots: Any,
+        outputs: int,
+        features: Any = None,
+    ) -> Floats | None:
+        outputs = outputs if outputs <= 1 else 3 if outputs <= 3 else len(Output)
+        results = np.empty((len(X), outputs))
+        columns = [_address(c) if isinstance(c, np.ndarray) else 0 for c in (y, w, slots)]
+        request = _REQUEST.pack(
+            len(X),
+            _address(X),
+            *columns,
+            0 if columns[2] else slots,
+            _address(results),
+            outputs,
+            _address(features),
+            -1 if features is None else len(features),
+        )
+        target, weight = nan if columns[0] or y is None else y, 1.0 if columns[1] else w
+        refused = isnan(driver()(_address(shared), BATCH, request, target, weight))
+        return None if refused else results
+
+    @staticmethod
+    def check(X: Floats, y: Any, w: Any, names: Sequence[Hashable]) -> None:
+        """Raise an error that names the first bad value, if there is one."""
+        if X.size and np.fmax(np.fmax.reduce(X, None), -np.fmin.reduce(X, None)) > LARGEST:
+            row, column = np.argwhere(np.abs(X) > LARGEST)[0]
+            number(float(X[row, column]), f"in row {row}, feature", names[column])
+        if y is not None and (rows := np.flatnonzero(np.abs(y) > LARGEST)).size:
+            number(float(np.ravel(y)[rows[0]]), f"in row {rows[0]}, the target")
+        if not np.all((w >= 0.0) & (w <= LARGEST)):
+            raise UserError("the sample weight w must be a finite number, 0 or more")
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = ("max_features", "remedy", "settings", "names", "layout")
+        return {name: getattr(self, name) for name in kept} | {"state": self.state}
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        Bank.__init__(self, stored["settings"], stored["max_features"], stored["remedy"])
+        self.fill(stored["names"], stored["state"], stored["layout"])
+
+    def fill(self, names: Sequence[Hashable], state: Floats, layout: Mapping[str, Any]) -> None:
+        """Make a new bank hold stored features and slots."""
+        self.add_features(names)
+        self.add_slots(len(state) - 1)
+        self.put(slice(None), state, layout)
+
+
+def _per_row(values: Any, rows: int, name: str, kind: type = np.float64) -> Any:
+    if not isinstance(values, np.ndarray):
+        return values
+    if values.shape != (rows,):
+        raise UserError(f"{name} has shape {values.shape} for {rows} rows")
+    return np.ascontiguousarray(values, dtype=kind)

@@ -1,0 +1,149 @@
+"""Regressors that take one gradient step for each row."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from ..errors import UserError
+from ..kernels.core import Rule
+from ..kernels.gradient import Loss
+from .base import LinearModel
+from .parameters import within
+
+
+class _GradientModel(LinearModel):
+    step: float | Literal["auto"]
+    momentum: float
+    l1: float
+    l2: float
+    lp: float
+    p: float
+    scale: bool
+    diagnose: bool
+
+    @property
+    def _mutable_attributes(self) -> set[str]:
+        return {"step", "momentum", "l1", "l2", "lp", "p", "max_features"}
+
+    def _settings(self) -> dict[str, float]:
+        return {
+            "rule": Rule.GRADIENT,
+            "step": 0.0 if self.step == "auto" else within("step", self.step, ends="()"),
+            "momentum": within("momentum", self.momentum, high=1),
+            "l1": within("l1", self.l1),
+            "l2": within("l2", self.l2),
+            "lp": within("lp", self.lp),
+            "p": within("p", self.p, ends="(]"),
+            "scale": bool(self.scale),
+            "guarded": bool(self.scale),
+            "fit_intercept": bool(self.fit_intercept),
+            "diagnose": bool(self.diagnose),
+        }
+
+
+class LMSRegressor(_GradientModel):
+    """Least mean squares: `w += η·e·x` for each row, where `e` is the row's error.
+
+    A step never passes the row's own solution, so no setting diverges.
+
+    Parameters
+    ----------
+    step
+        The step η, or "auto". With `scale`, it applies to the standardised features.
+    momentum
+        Heavy-ball momentum, from 0 up to but not including 1.
+    l1, l2
+        The objective is the mean of `½e²`, plus `l1·Σ|w| + ½·l2·Σw²`. `l1` gives exact zeros.
+        With `scale`, penalties act on the standardised weights. The intercept has none.
+    scale
+        Standardise the features online and set sensor faults aside. Weights are reported in the
+        caller's units either way.
+    fit_intercept
+        Learn a constant term.
+    diagnose
+        Keep the evidence for `diagnostics`.
+    loss
+        "squared", or "huber", which is linear past twice the median absolute error.
+    lp, p
+        A further penalty `lp·Σ|w|ᵖ` for any p above 0, or `lp·max|w|` for infinite p.
+    max_features
+        A row that would take the model past this many features is refused.
+
+    Examples
+    --------
+    >>> model = LMSRegressor()
+    >>> for i in range(2000):
+    ...     size = 50 + i * 7 % 31
+    ...     model.learn_one({"size": size}, 4 * size + 10)
+    >>> round(model.weights["size"], 3), round(model.intercept, 1)
+    (4.0, 10.0)
+    """
+
+    loss: Literal["squared", "huber"]
+
+    def __init__(
+        self,
+        step: float | Literal["auto"] = "auto",
+        momentum: float = 0.0,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        scale: bool = True,
+        fit_intercept: bool = True,
+        diagnose: bool = True,
+        *,
+        loss: Literal["squared", "huber"] = "squared",
+        lp: float = 0.0,
+        p: float = 2.0,
+        max_features: int = 1_000_000,
+    ) -> None:
+        self._keep(locals())
+
+    def _settings(self) -> dict[str, float]:
+        if self.loss not in ("squared", "huber"):
+            raise UserError(f'loss must be "squared" or "huber", not {self.loss!r}')
+        return super()._settings() | {"loss": Loss[self.loss.upper()]}
+
+
+class L1Regressor(_GradientModel):
+    """Subgradient steps on the absolute or quantile loss: `w += η·sign(e)·x` at the median.
+
+    Outliers in the target pull no harder than any other row. With `scale` or an automatic step,
+    the step is in units of the typical error, so the target's units do not matter.
+
+    Parameters
+    ----------
+    quantile
+        The quantile of the target to predict. The other parameters are `LMSRegressor`'s.
+
+    Examples
+    --------
+    >>> model = L1Regressor()
+    >>> for i in range(5000):
+    ...     x = i * 7 % 31
+    ...     model.learn_one({"x": x}, 2 * x + (500 if i % 10 == 9 else 0))
+    >>> round(model.weights["x"], 1)
+    2.0
+    """
+
+    quantile: float
+
+    def __init__(
+        self,
+        quantile: float = 0.5,
+        step: float | Literal["auto"] = "auto",
+        momentum: float = 0.0,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        scale: bool = True,
+        fit_intercept: bool = True,
+        diagnose: bool = True,
+        *,
+        lp: float = 0.0,
+        p: float = 2.0,
+        max_features: int = 1_000_000,
+    ) -> None:
+        self._keep(locals())
+
+    def _settings(self) -> dict[str, float]:
+        quantile = within("quantile", self.quantile, high=1, ends="()")
+        return super()._settings() | {"loss": Loss.QUANTILE, "quantile": quantile}

@@ -1,0 +1,96 @@
+"""Penalties for the gradient rules, as shrinkage after each step.
+
+With scaling they act on the standardised weights, so they do not depend on the features' units.
+"""
+
+from __future__ import annotations
+
+import math
+
+from .compiling import kernel
+from .core import core_of, row_of
+from .lanes import Vector, larger, root, smaller
+from .scaling import TINY, scales_of
+from .state import Model, Optional, section
+
+# How many steps' worth of unused L1 penalty a weight at zero may save up against noise.
+CREDIT = 2000.0
+
+
+class Penalties:
+    l1: float
+    l2: float
+    lp: float
+    p: float
+
+
+class Credit(Optional):
+    down: Vector
+    up: Vector
+
+
+penalties_of = section(Penalties, shared=True)
+credit_of = section(Credit, when=lambda plan: plan.l1 or (plan.lp and plan.p <= 1))
+
+
+@kernel
+def shrink(model: Model, step: float) -> None:
+    """Take a proximal step on `l1·Σ|w| + ½·l2·Σw² + lp·Σ|w|ᵖ` (`lp·max|w|` for infinite p)."""
+    penalties, weights, scales = penalties_of(model), core_of(model).weights, scales_of(model)
+    p, ceiling = penalties.p, math.inf
+    if penalties.lp and p == math.inf:
+        ceiling = _ceiling(model, step * penalties.lp)
+    for i in range(1, model.width):
+        spread = _spread(model, i)
+        if not spread:
+            continue
+        weight, pull, push = weights[i] * spread, penalties.l2, penalties.l1
+        if penalties.lp and p != math.inf:
+            # Below p = 1 the slope is infinite at 0; the offset lets a weight leave it.
+            slope = penalties.lp * p * (abs(weight) + (step if p < 1.0 else 0.0)) ** (p - 1.0)
+            if p <= 1.0:
+                push += slope
+            elif weight:
+                pull += slope / abs(weight)
+        steps = step * (1.0 + row_of(model).absence[i])
+        if credit_of(model).active:
+            weight = _truncate(model, i, weight, steps * push, step * push)
+        weight = larger(-ceiling, smaller(weight / (1.0 + steps * pull), ceiling)) / spread
+        if scales.active:
+            weights[0] += scales.centre[i] * (weights[i] - weight)
+        weights[i] = weight
+
+
+@kernel
+def _spread(model: Model, i: int) -> float:
+    if not scales_of(model).active:
+        return 1.0
+    variance = scales_of(model).variance[i]
+    return root(variance) if variance > TINY else 0.0
+
+
+@kernel
+def _truncate(model: Model, i: int, weight: float, earned: float, unit: float) -> float:
+    """Cumulative-penalty truncation (Tsuruoka, Tsujii and Ananiadou, 2009), with bounded credit."""
+    credit = credit_of(model)
+    limit = larger(CREDIT * unit, earned)
+    down, up = smaller(credit.down[i] + earned, limit), smaller(credit.up[i] + earned, limit)
+    cut = larger(-up, smaller(weight, down))
+    credit.down[i], credit.up[i] = down - cut, up + cut
+    return weight - cut
+
+
+@kernel
+def _ceiling(model: Model, budget: float) -> float:
+    """The level at which clipping the weights removes `budget` in all."""
+    weights, level, above = core_of(model).weights, -1.0, -1
+    while True:
+        size, count = 0.0, 0
+        for i in range(1, model.width):
+            magnitude = abs(weights[i]) * _spread(model, i)
+            if magnitude > level:
+                size += magnitude
+                count += 1
+        if count == above or count == 0:
+            return larger(level, 0.0)
+        level, above = larger(level, (size - budget) / count), count
