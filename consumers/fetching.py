@@ -125,7 +125,7 @@ class WholeBatches(Fetcher.PartitionRecords):  # type: ignore[misc]
             aborted = flags & Layout.TRANSACTIONAL_MASK and producer in self.aborted_producer_ids
             if flags & Layout.CONTROL_MASK:
                 self.aborted_producer_ids.discard(producer)  # its transaction ends here
-            elif count and not aborted:
+            elif (count or size > HEADER.size) and not aborted:  # compaction leaves empty ones
                 body: bytes | memoryview = fetched[HEADER.size : size]
                 if codec := flags & Layout.CODEC_MASK:
                     body = self._decompress(codec, body)
@@ -208,7 +208,8 @@ def _walk(data: NDArray[np.uint8], batches: Ints, wanted: int, out: Ints) -> tup
             out[4, row], out[5, row], at = _field(data, at, end)
             headers, at = _varint(data, at, end)
             while headers > 0 and at < end:
-                at = _field(data, _field(data, at, end)[2], end)[2]
+                _start, name_length, at = _field(data, at, end)
+                at = _field(data, at, end)[2] if name_length >= 0 else end + 1
                 headers -= 1
             if headers != 0 or at != end:
                 return count, batch
