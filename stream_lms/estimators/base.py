@@ -20,6 +20,7 @@ from ..snapshots import Snapshot, StrPath
 from .bank import Bank
 from .diagnostics import Diagnostics
 from .frames import Table, canonical, number, numbers
+from .parameters import within
 
 Features = Mapping[Any, Any]
 _STORED_KINDS = ("AdaptiveRegressor", "L1Regressor", "LMSRegressor", "RLSRegressor")
@@ -39,6 +40,7 @@ class LinearModel(base.Regressor):
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Make each constructor argument an attribute, as River expects, and start empty."""
         vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        within("max_features", self.max_features)
         self.slot = 0
         self.bank = Bank(self._settings(), self.max_features, self._past_max_features)
 

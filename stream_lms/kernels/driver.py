@@ -145,6 +145,7 @@ def _drive(shared: int, slot: int, data: Vector, target: float, weight: float) -
             continue
         if holes or core.awaited:
             adopt_first_values(model, holes)
+            _predict(model)  # rules keep work from predicting, and `x` may have moved
         verdict = vet(model, target) if guard_of(model).active else Verdict.ORDINARY
         if verdict == Verdict.ORDINARY:
             _learn(model, target, target - prediction, weight)
