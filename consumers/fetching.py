@@ -200,7 +200,8 @@ def _walk(data: NDArray[np.uint8], batches: Ints, wanted: int, out: Ints) -> tup
             at, _length, end = _field(data, at, batch_end)
             if end > batch_end:
                 return count, batch
-            time_delta, at = _varint(data, at + 1, end)  # after a byte of unused attributes
+            _attributes, at = _varint(data, at, end)
+            time_delta, at = _varint(data, at, end)
             offset_delta, at = _varint(data, at, end)
             out[0, row] = batches[batch, 2] + offset_delta
             out[1, row] = batches[batch, 3] + (0 if batches[batch, 4] else time_delta)

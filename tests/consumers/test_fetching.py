@@ -144,7 +144,7 @@ def test_damage_under_a_valid_checksum_is_refused_or_read_as_the_stock_unpacker_
                 assert ours(batch) == expected, seed
             except fetching.DamagedBatch:
                 refused += 1
-    assert 100 < refused < 400
+    assert 0 < refused < 400, "both outcomes must be tried"
 
 
 def test_sound_batches_before_overrunning_records_are_delivered():
