@@ -4,6 +4,7 @@ Compiled code lays out whole record batches, which join kafka-python's queue (th
 version pin). Sequence numbers, compression, retries and transactions stay the client's work.
 """
 
+import contextlib
 import functools
 import threading
 import time
@@ -33,7 +34,7 @@ Headers = Sequence[tuple[str, bytes]]
 class Sender:
     """Bulk sends through one producer, from one thread.
 
-    The first failure is raised by every later `send` and `flush`: close the producer then. Flush
+    The first failure is raised by every later `send` and `flush`: close it then. Flush
     before committing a transaction, because kafka-python may commit one whose sends failed.
     """
 
@@ -83,6 +84,12 @@ class Sender:
     def flush(self, timeout: float | None = None) -> None:
         """Wait until the broker has everything, or raise why it does not."""
         self._wait_for_room(0, timeout)
+
+    def close(self) -> None:
+        """Close the producer at once, dropping whatever was not flushed."""
+        self.producer._sender.force_close()  # else `close` raises, and leaves it retrying
+        with contextlib.suppress(errors.KafkaError):
+            self.producer.close(timeout=0)
 
     def _wait_for_room(self, allowed: int, timeout: float | None = None) -> None:
         if timeout is None:
