@@ -107,7 +107,7 @@ class Bank:
             self.field("Stamps.last_present")[:, : before + 1] = self.field("Core.age")[:, None]
         if missing:
             self.field("Core.gaps")[:, before + 1 : after + 1] = self.field("Core.age")[:, None]
-            self.field("Core.awaited")[:] = self.field("Core.age") > 0
+            self.field("Core.awaited")[:] = self.field("Core.has_gaps")[:] = self.field("Core.age") > 0
 
     def _drop_origins(self) -> None:
         """A wide model skips absent features, so it cannot measure them from an origin."""

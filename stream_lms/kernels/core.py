@@ -5,11 +5,12 @@ from __future__ import annotations
 from enum import IntEnum
 
 from .compiling import inlined, kernel
-from .lanes import Vector, all_of, blocks, indices, lanes, load_where, where
+from .lanes import LANES, Vector, block_at, blocks, indices, larger, load_where, prefetch, total, where
 from .state import Model, section, slot_floats
 
 # Squares and products of values up to this stay finite.
 LARGEST = 1e100
+READ_AHEAD = 512  # floats
 
 
 class Rule(IntEnum):
@@ -21,6 +22,7 @@ class Rule(IntEnum):
 class Row:
     rule: float
     fit_intercept: float
+    diagnose: float
     wide: float  # the model holds only this row's features: see sparse.py
     x: Vector  # 1 for the intercept (0 without one), then the features
     gain: Vector  # how the rule moved the weights: weights += gain · error
@@ -37,6 +39,7 @@ class Core:
     last_target: float
     missing_values: float
     spikes: float
+    has_gaps: float
     awaited: float  # whether some feature has only ever been missing
     weights: Vector  # in the caller's units, the intercept first
     mean: Vector
@@ -60,20 +63,31 @@ core_of = section(Core)
 
 
 @inlined
-def read_row(model: Model, values: Vector) -> int:
-    """Make `x` from the caller's values. Returns how many were missing, or -1 for a bad one."""
-    row, origin, before = row_of(model), core_of(model).origin, values + -1
-    ordinary = lanes(0.0) < 1.0
-    for j in blocks(model.width):
-        is_feature = indices(j) > 0.0
-        value = load_where(before, j, is_feature & (indices(j) < model.width))
-        ordinary &= abs(value) <= LARGEST
-        row.x[j] = where(is_feature, value - origin[j], row.fit_intercept)
-    return 0 if all_of(ordinary) else _fill_holes(model, values)
+def read_row(model: Model, values: Vector) -> tuple[float, float]:
+    """Make `x` from the caller's unpadded values. Returns `wᵀx` and `‖x‖²`, which cost nothing here.
+
+    Unless `‖x‖²` is at most `LARGEST²`, the row needs `fill_holes`.
+    """
+    row, core, before = row_of(model), core_of(model), values + -1
+    first, last = block_at(0), (model.width - 1) // LANES * LANES
+    is_feature = indices(first) > 0.0
+    value = load_where(before, first, is_feature & (indices(first) < model.width))
+    x = row.x[first] = where(is_feature, value - core.origin[first], row.fit_intercept)
+    linear, square = core.weights[first] * x, x * x
+    for j in blocks(last, LANES):
+        prefetch(before + READ_AHEAD, j)
+        x = row.x[j] = before[j] - core.origin[j]
+        linear, square = linear + core.weights[j] * x, square + x * x
+    if last:
+        j = block_at(last)
+        x = row.x[j] = load_where(before, j, indices(j) < model.width) - core.origin[j]
+        linear, square = linear + core.weights[j] * x, square + x * x
+    return total(linear), total(square)
 
 
 @kernel
-def _fill_holes(model: Model, values: Vector) -> int:
+def fill_holes(model: Model, values: Vector) -> int:
+    """Put means in place of missing values. Returns how many, or -1 for a value out of range."""
     row, core, holes = row_of(model), core_of(model), 0
     for i in range(1, model.width):
         value = values[i - 1]
@@ -110,16 +124,21 @@ def remember(model: Model, target: float, holes: int) -> None:
     row, core = row_of(model), core_of(model)
     core.learned += 1.0
     core.age += 1.0
-    age = core.age
-    core.target_mean += (target - core.target_mean) / age
+    age, x, mean = core.age, row.x, core.mean
+    rate = 1.0 / age
+    core.target_mean += rate * (target - core.target_mean)
     core.last_target = target
     if holes:
         core.missing_values += holes
+        core.has_gaps = 1.0
         for i in range(1, model.width):
             core.gaps[i] += row.holes[i]
-    for j in blocks(model.width):
-        seen = age - core.gaps[j]
-        core.mean[j] += where(seen > 0.0, (row.x[j] - core.mean[j]) / seen, 0.0)
+    if core.has_gaps:
+        for j in blocks(model.width):
+            mean[j] += (x[j] - mean[j]) / larger(age - core.gaps[j], 1.0)
+    else:
+        for j in blocks(model.width):
+            mean[j] += rate * (x[j] - mean[j])
 
 
 @kernel

@@ -20,6 +20,7 @@ from .core import (
     adopt_first_values,
     core_of,
     extent_of,
+    fill_holes,
     read_row,
     remember,
     row_of,
@@ -65,20 +66,26 @@ class Request(IntEnum):
     PRESENT = 9  # and how many there are; otherwise -1
 
 
+@kernel
+def _products(model: Model) -> tuple[float, float]:
+    x = row_of(model).x
+    return dot(core_of(model).weights, x, model.width), dot(x, x, model.width)
+
+
 @inlined
-def _predict(model: Model) -> float:
+def _predict(model: Model, linear: float) -> float:
     row = row_of(model)
     if row.rule == Rule.RLS.value:
         return predict_rls(model)
-    return dot(core_of(model).weights, row.x, model.width)
+    return linear
 
 
 @inlined
-def _learn(model: Model, target: float, error: float, weight: float) -> None:
+def _learn(model: Model, target: float, error: float, weight: float, square: float) -> None:
     if row_of(model).rule == Rule.RLS.value:
         learn_rls(model, target, error, weight)
     else:
-        learn_gradient(model, target, error, weight)
+        learn_gradient(model, target, error, weight, square)
     calibrate(model, error)
 
 
@@ -132,11 +139,14 @@ def _drive(shared: int, slot: int, data: Vector, target: float, weight: float) -
         if wide:
             model = gather(whole, row, features, present)
             row = present_of(whole).values
-        holes = read_row(model, row)
+        (linear, square), holes, core = read_row(model, row), 0, core_of(model)
+        if not square <= LARGEST * LARGEST:
+            holes = fill_holes(model, row)
+            linear, square = _products(model)
         if holes < 0 or abs(target) > LARGEST or not 0.0 <= weight <= LARGEST:
             prediction = math.nan
             break
-        prediction, core, result = _predict(model), core_of(model), results + i * outputs
+        prediction, result = _predict(model, linear), results + i * outputs
         if outputs:
             result[Output.PREDICTION.value] = prediction
             if outputs > 1:
@@ -145,10 +155,11 @@ def _drive(shared: int, slot: int, data: Vector, target: float, weight: float) -
             continue
         if holes or core.awaited:
             adopt_first_values(model, holes)
-            _predict(model)  # rules keep work from predicting, and `x` may have moved
+            linear, square = _products(model)
+            _predict(model, linear)  # rules keep work from predicting, and `x` may have moved
         verdict = vet(model, target) if guard_of(model).active else Verdict.ORDINARY
         if verdict == Verdict.ORDINARY:
-            _learn(model, target, target - prediction, weight)
+            _learn(model, target, target - prediction, weight, square)
             remember(model, target, holes)
         else:
             _set_aside(model, verdict)

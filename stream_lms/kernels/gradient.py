@@ -6,7 +6,7 @@ from enum import IntEnum
 
 from .compiling import inlined, kernel
 from .core import core_of, row_of
-from .lanes import Vector, blocks, dot, larger, smaller, where
+from .lanes import Vector, blocks, larger, smaller, where
 from .penalties import penalties_of, shrink
 from .scaling import precondition, scales_of, track_scales
 from .state import Model, Optional, section
@@ -43,7 +43,7 @@ descent_of = section(Descent, when=lambda plan: plan.momentum)
 
 
 @inlined
-def learn_gradient(model: Model, target: float, error: float, weight: float) -> None:
+def learn_gradient(model: Model, target: float, error: float, weight: float, square: float) -> None:
     """`w += η·e·x`, stopping short where that would pass the row's own solution."""
     settings, row, weights = gradient_settings_of(model), row_of(model), core_of(model).weights
     if settings.scale:
@@ -51,8 +51,7 @@ def learn_gradient(model: Model, target: float, error: float, weight: float) -> 
         direction = row.gain
         leverage = precondition(model, direction)
     else:
-        direction = row.x
-        leverage = dot(direction, direction, model.width)
+        direction, leverage = row.x, square
     step = settings.step if settings.step else _choose_step(model, leverage)
     descent_of(model).step = step
     step *= weight
@@ -68,8 +67,9 @@ def learn_gradient(model: Model, target: float, error: float, weight: float) -> 
         move = rate * error
         for j in blocks(model.width):
             weights[j] += move * direction[j]
-    for j in blocks(model.width):
-        row.gain[j] = rate * direction[j]
+    if row.diagnose:
+        for j in blocks(model.width):
+            row.gain[j] = rate * direction[j]
     penalties = penalties_of(model)
     if penalties.l1 or penalties.l2 or penalties.lp:
         shrink(model, step / (1.0 - settings.momentum))

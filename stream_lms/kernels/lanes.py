@@ -305,6 +305,17 @@ def load_where(vector: Vector, at: Block, mask: Mask) -> Lanes:
     raise NotImplementedError
 
 
+def _prefetch(builder: Any, vector: Any, at: Any) -> None:
+    address = builder.gep(vector, [at])
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
+
+@native(types.none, VECTOR_T, BLOCK_T, emit=_prefetch)
+def prefetch(vector: Vector, at: Block) -> None:
+    """Ask for a block to be brought into the cache. Any address is safe."""
+    raise NotImplementedError
+
+
 @native(LANES_T, LANES_T, emit=lambda b, x: call(b, "llvm.sqrt.v4f64", _WIDE, x))
 @native(_REAL, _REAL, emit=lambda b, x: call(b, "llvm.sqrt.f64", F64, x))
 def root(value: Number) -> Number:
