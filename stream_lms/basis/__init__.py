@@ -1,5 +1,19 @@
 """Basis functions: River transformers, and `parse` for the command line's per-column form."""
 
 from .columns import ColumnBasis, parse
+from .indicator import Indicator
+from .lags import Lags, TargetLags
+from .polynomial import Polynomial
+from .shapes import Fourier, Gaussian, Sigmoid
 
-__all__ = ["ColumnBasis", "parse"]
+__all__ = [
+    "ColumnBasis",
+    "Fourier",
+    "Gaussian",
+    "Indicator",
+    "Lags",
+    "Polynomial",
+    "Sigmoid",
+    "TargetLags",
+    "parse",
+]

@@ -8,11 +8,11 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from stream_lms.arrays import Floats, Ints
-from stream_lms.errors import UserError
-from stream_lms.kernels import bases
+from ..arrays import Floats, Ints
+from ..errors import UserError
+from ..kernels import bases
 
-MAX_COUNT = 256
+MAX_COUNT, MAX_DEGREE = 256, 20
 
 
 def checked_count(name: str, count: int, least: int = 1, most: int = MAX_COUNT) -> int:
@@ -64,7 +64,7 @@ class Powers(ColumnBasis):
     keeps_column = True
 
     def __init__(self, degree: int = 2) -> None:
-        super().__init__(checked_count("degree", degree, most=20) - 1)
+        super().__init__(checked_count("degree", degree, most=MAX_DEGREE) - 1)
 
     def names(self, column: Hashable) -> list[str]:
         return [f"{column}^{power}" for power in range(2, self.width + 2)]

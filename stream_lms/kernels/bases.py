@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from stream_lms.arrays import Floats, Ints
-from stream_lms.kernels.compiling import entry, kernel
+from ..arrays import Floats, Ints
+from .compiling import entry, kernel
 
 # A slot's state for placing centres: their span, and a sorted sample of distinct values.
 LOW, HIGH, SEEN, HELD, SAMPLE = range(5)
