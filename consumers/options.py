@@ -1,6 +1,6 @@
 """Options of `consume` and `export`. Import-light, because `--help` is built from them."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -33,6 +33,20 @@ class StateOptions(Struct, frozen=True, kw_only=True):
     def state_topic_name(self) -> str:
         return self.state_topic or f"{self.group_id}-state"
 
+    @property
+    def state_place(self) -> str:
+        if self.state_dir is not None:
+            return f"folder {self.state_dir!r}"
+        return f"topic {self.state_topic_name!r}"
+
+    @property
+    def afresh(self) -> str:
+        """The sentence that ends every refusal of stored state."""
+        if self.state_dir is not None:
+            return "To start afresh, use a new --state-dir."
+        also = " and --state-topic" if self.state_topic else ""
+        return f"To start afresh, use a new --group{also}."
+
 
 class ConsumeOptions(StateOptions, frozen=True, kw_only=True):
     """What to read and write, and how to run."""
@@ -43,6 +57,10 @@ class ConsumeOptions(StateOptions, frozen=True, kw_only=True):
     output_topic: Annotated[
         str | None, Meta(description="Topic to write a prediction to for each event.")
     ] = None
+    output_format: Annotated[
+        Literal["json", "arrow"],
+        Meta(description="A JSON object for each prediction, or Arrow IPC messages of many."),
+    ] = "json"
     dead_letter_topic: Annotated[
         str | None, Meta(description="Topic to copy rejected messages to, with the reason.")
     ] = None

@@ -1,0 +1,125 @@
+"""`stream-lms consume`: run the loop, and start it again after whatever Kafka does."""
+
+import logging
+import threading
+import time
+from contextlib import ExitStack
+from typing import Any
+
+from kafka import errors
+
+from stream_lms.engine.job import Job
+from stream_lms.engine.summary import summarise
+from stream_lms.errors import UserError
+
+from .clients import Unreachable
+from .connection import Connection
+from .health import Health
+from .loop import Loop, Stopped, TopicsChanged
+from .options import ConsumeOptions
+from .signals import stop_on_signals
+from .state_dir import locked
+from .topics import MissingTopic
+
+log = logging.getLogger("stream_lms.consumer")
+
+FIRST_BACKOFF, LAST_BACKOFF = 0.25, 8.0
+TOPIC_PATIENCE = 10  # seconds for a producer started alongside to create the topic
+
+# Trying again would only repeat these.
+REFUSALS = (
+    errors.TopicAuthorizationFailedError,
+    errors.GroupAuthorizationFailedError,
+    errors.ClusterAuthorizationFailedError,
+    errors.TransactionalIdAuthorizationFailedError,
+    errors.InvalidSessionTimeoutError,
+    errors.InvalidTransactionTimeoutError,
+    errors.InvalidGroupIdError,
+    errors.InvalidRecordError,
+    errors.MessageSizeTooLargeError,
+    errors.FencedInstanceIdError,
+)
+
+
+def consume(
+    job: Job,
+    connection: Connection,
+    options: ConsumeOptions,
+    *,
+    health: Health | None = None,
+    stop: threading.Event | None = None,
+) -> dict[str, Any]:
+    """Learn until `stop` is set (without one, until SIGTERM or SIGINT), and return the summary."""
+    _check(job, options)
+    health = health or Health()
+    with ExitStack() as resources:
+        stop = stop or resources.enter_context(stop_on_signals())
+        if options.state_dir is not None:
+            resources.enter_context(locked(options.state_dir))
+        if options.metrics_port is not None:
+            from .endpoint import serve
+
+            port = resources.enter_context(
+                serve(health, options.metrics_host, options.metrics_port)
+            )
+            log.info("Serving metrics at http://%s:%d/metrics", options.metrics_host, port)
+        _persist(job, connection, options, health, stop)
+        health.phase = "stopping"
+    return summarise(health.statuses)
+
+
+def _persist(
+    job: Job, connection: Connection, options: ConsumeOptions, health: Health, stop: threading.Event
+) -> None:
+    backoff, checkpoints = FIRST_BACKOFF, 0
+    patience = time.monotonic() + (0 if options.until_end else TOPIC_PATIENCE)
+    while not stop.is_set():
+        health.heartbeat = time.time()
+        try:
+            with ExitStack() as resources:
+                try:
+                    return Loop(job, connection, options, health, stop, resources).run()
+                except Exception:
+                    health.phase = "connecting"  # before the clients close, which can take a while
+                    raise
+        except Stopped:
+            return
+        except TopicsChanged:
+            log.info("An input topic has changed. Starting again from the last checkpoint.")
+            continue
+        except REFUSALS as error:
+            raise UserError(f"Kafka refused: {error}. {error.description}") from error
+        except MissingTopic as error:
+            if time.monotonic() >= patience:
+                raise
+            trouble = f"{error} Waiting a little for it."
+        except Unreachable as error:
+            patience = max(patience, time.monotonic() + TOPIC_PATIENCE * (not options.until_end))
+            trouble = f"Waiting for the broker: {error}."
+        except errors.KafkaError as error:
+            trouble = f"Going back to the last checkpoint after a Kafka failure: {error}."
+        if health.checkpoints > checkpoints:
+            backoff, checkpoints = FIRST_BACKOFF, health.checkpoints
+        log.warning("%s", trouble, extra={"retry_seconds": backoff})
+        stop.wait(backoff)
+        backoff = min(2 * backoff, LAST_BACKOFF)
+
+
+def _check(job: Job, options: ConsumeOptions) -> None:
+    if options.label_topic and job.id is None:
+        raise UserError("--label-topic needs --id, the field that joins a label to its event.")
+    if options.scale_out and job.key is None:
+        raise UserError("--scale-out needs --key: a single model cannot be spread over members.")
+    if options.state_dir is not None and (options.scale_out or options.state_topic):
+        raise UserError("--state-dir is for one process: leave out --scale-out and --state-topic.")
+    roles = {
+        "--topic": options.topic,
+        "--label-topic": options.label_topic,
+        "--output-topic": options.output_topic,
+        "--dead-letter-topic": options.dead_letter_topic,
+        "--state-topic": options.state_topic_name,
+    }
+    taken: dict[str, str] = {}
+    for option, topic in roles.items():
+        if topic and taken.setdefault(topic, option) != option:
+            raise UserError(f"{taken[topic]} and {option} must differ, and both are {topic!r}.")

@@ -1,0 +1,276 @@
+"""One connection's worth of consuming: follow the group, learn, checkpoint.
+
+Nothing here recovers from a failure. The caller drops the loop, with its clients and engines, and
+makes another, which starts from the last checkpoint.
+"""
+
+import logging
+import threading
+import time
+from contextlib import ExitStack, closing
+
+import numpy as np
+from kafka import TopicPartition
+from kafka.errors import KafkaError
+
+from stream_lms.engine.batches import Messages
+from stream_lms.engine.job import Job
+from stream_lms.errors import UserError
+
+from . import cadence, clients, partitioning, topics
+from .checkpoints import Origin
+from .connection import Connection
+from .groups import Alone, Assignor, Grant, Member
+from .health import Health
+from .latency import Latencies
+from .logs import RejectLog
+from .options import ConsumeOptions
+from .shards import Shard, restore
+from .source import Source
+from .state_dir import StateDir
+from .state_topic import StateTopic
+
+log = logging.getLogger("stream_lms.consumer")
+
+TURN_SECONDS = 0.25
+SURVEY_SECONDS = 1
+REBALANCE_SECONDS = 15
+OUTAGE_SECONDS = 30  # a shorter one, such as a leader election, is sat out with memory kept
+
+
+class Stopped(Exception):
+    """A stop was asked for in the middle of a restore."""
+
+
+class TopicsChanged(Exception):
+    """An input topic gained partitions, or was made again."""
+
+
+class Loop:
+    def __init__(
+        self,
+        job: Job,
+        connection: Connection,
+        options: ConsumeOptions,
+        health: Health,
+        stop: threading.Event,
+        resources: ExitStack,
+    ) -> None:
+        self._job, self._options, self._health, self._stop = job, options, health, stop
+        self._admin = resources.enter_context(closing(clients.admin(connection)))
+        self._topics = topics.inputs(self._admin, options)
+        self._layout = topics.lay_out(self._topics, options.scale_out)
+        for name in filter(None, (options.output_topic, options.dead_letter_topic)):
+            clients.ensure_topic(self._admin, name, self._topics[0].partitions)
+        self._source = resources.enter_context(closing(Source(connection, options, self._admin)))
+
+        self._store: StateDir | StateTopic
+        self._member: Alone | Member
+        if options.state_dir is not None:
+            self._origin = Origin(options.topic, None, None)
+            self._store, self._member = StateDir(connection, options, options.state_dir), Alone()
+        else:
+            spread = len(self._layout) if options.scale_out else None
+            self._origin = Origin(options.topic, options.group_id, spread)
+            self._store = StateTopic(connection, options, self._admin, self._layout, self._pulse)
+            assignor = Assignor(self._layout, options.scale_out)
+            member = Member(connection, options.group_id, assignor, health)
+            self._member = resources.enter_context(closing(member))
+        resources.callback(self._store.close)
+
+        self._grant: Grant | None = None  # the one that `_shards` follows
+        self._shards: dict[int, Shard] = {}
+        self._rejects, self._latencies = RejectLog(), Latencies()
+        self._state_bytes = 0  # of the last checkpoint
+        self._checkpointed = self._fed = time.monotonic()
+        self._surveyed = self._answered = self._settled = time.monotonic()
+
+    def run(self) -> None:
+        """Return on a stop, or with --until-end at the end, with what was learned committed."""
+        while not self._stop.is_set():
+            self._health.heartbeat = time.time()
+            grant = self._member.grant
+            if grant is not None and grant is not self._grant:
+                self._follow(grant)
+                continue
+            if time.monotonic() - self._surveyed >= SURVEY_SECONDS:
+                self._survey()
+            if grant is None or not self._shards:
+                self._stop.wait(0.1)
+            elif self._options.until_end and self._source.caught_up:
+                if self._finish():
+                    return
+            else:
+                messages = self._source.read(min(max(self._until_due(), 0), TURN_SECONDS))
+                if messages is not None:
+                    self._learn(messages)
+                if self._until_due() <= 0:
+                    self._checkpoint()
+        self._health.phase = "stopping"
+        self._checkpoint()
+
+    def _pulse(self) -> None:
+        self._health.heartbeat = time.time()
+        if self._stop.is_set():
+            raise Stopped
+
+    def _follow(self, grant: Grant) -> None:
+        """Drop the shards that may have had another owner, and restore the new ones."""
+        held = self._grant.tenures if self._grant else {}
+        gained = [n for n, tenure in grant.tenures.items() if held.get(n) != tenure]
+        for number in [n for n, tenure in held.items() if grant.tenures.get(n) != tenure]:
+            del self._shards[number]
+            self._source.drop(self._layout[number])
+        self._publish()
+        if gained:
+            self._health.phase = "restoring"
+        if grant.tenures and grant.tenures != held:
+            with self._member.holding():
+                self._store.take_over(grant.tenures, gained)
+        if gained:
+            try:
+                self._restore(gained)
+            except UserError as error:
+                if self._member.grant is not grant:  # another member may have been writing
+                    raise KafkaError("the group changed during a restore") from error
+                raise
+        elif not grant.tenures and (held or self._grant is None):
+            log.info("Standing by in group %r.", self._options.group_id)
+        self._grant = grant
+        self._publish()
+        self._health.phase = "learning" if self._shards else "standby"
+        self._answered = self._settled = time.monotonic()
+
+    def _restore(self, numbers: list[int]) -> None:
+        began = time.monotonic()
+        stored = self._store.read(numbers)
+        for number in numbers:
+            self._pulse()
+            engine, ledger = restore(self._job, self._options, self._origin, *stored.pop(number))
+            self._shards[number] = Shard(number, engine, ledger, self._origin, self._topics)
+        shards = [self._shards[number] for number in numbers]
+        self._source.add(
+            {p: shard.saved_offset(p) for shard in shards for p in self._layout[shard.number]},
+            {name for shard in shards for name in shard.recreated_topics()},
+        )
+        for shard in shards:
+            shard.start_at(self._offsets(shard))
+        seconds = time.monotonic() - began
+        self._health.restores += 1
+        self._health.restore_seconds += seconds
+        partitions = sorted({p.partition for number in numbers for p in self._layout[number]})
+        learned = sum(shard.status.learned for shard in shards)
+        log.info(
+            "Learning from topic %r, with the state in %s.",
+            self._options.topic,
+            self._options.state_place,
+            extra={"partitions": partitions, "learned": learned, "seconds": round(seconds, 2)},
+        )
+
+    def _learn(self, messages: Messages) -> None:
+        options = self._options
+        for shard, share in self._by_shard(messages):
+            outcome = shard.engine.feed(share)
+            if options.output_topic:
+                shard.unsent.add_predictions(outcome.predictions)
+            if options.dead_letter_topic:
+                shard.unsent.add_rejects(outcome.rejects)
+            if options.scale_out and outcome.new_keys:
+                live = {number: other.engine.keys() for number, other in self._shards.items()}
+                partitioning.check_new_keys(shard.number, outcome.new_keys, live)
+                shard.sample.add(outcome.new_keys)
+            for notice in outcome.notices:
+                log.info("%s", notice)
+            self._rejects.add(outcome.rejects)
+        self._latencies.learned(messages.timestamp)
+        self._fed, self._health.last_message = time.monotonic(), time.time()
+
+    def _by_shard(self, messages: Messages) -> list[tuple[Shard, Messages]]:
+        if not self._options.scale_out:
+            return [(self._shards[0], messages)]
+        return [
+            (self._shards[number], messages.take(np.flatnonzero(messages.partition == number)))
+            for number in np.flatnonzero(np.bincount(messages.partition)).tolist()
+        ]
+
+    def _changed(self) -> list[Shard]:
+        return [shard for shard in self._shards.values() if self._offsets(shard) != shard.committed]
+
+    def _offsets(self, shard: Shard) -> dict[TopicPartition, int]:
+        return {p: self._source.offset(p) for p in self._layout[shard.number]}
+
+    def _until_due(self) -> float:
+        """Seconds to the next checkpoint; an idle consumer has none."""
+        if not self._changed():
+            return float("inf")
+        now, unsent = time.monotonic(), sum(shard.unsent.size for shard in self._shards.values())
+        pause = cadence.pause(self._state_bytes, unsent, self._source.caught_up, now - self._fed)
+        return self._checkpointed + pause - now
+
+    def _checkpoint(self) -> bool:
+        """Commit every shard that changed. False if a rebalance has put that off."""
+        with self._member.holding() as grant:
+            if grant is None or grant is not self._grant:
+                return False
+            if not (changed := self._changed()):
+                return True
+            began = time.monotonic()
+            checkpoints = [shard.checkpoint(self._offsets(shard)) for shard in changed]
+            try:
+                self._store.commit(checkpoints, grant)
+            except Exception:
+                self._health.checkpoint_failures += 1
+                raise
+        health = self._health
+        self._checkpointed = time.monotonic()
+        self._state_bytes = sum(len(v or b"") for c in checkpoints for v in c.changes.values())
+        health.checkpoints += 1
+        health.checkpoint_seconds += self._checkpointed - began
+        health.checkpoint_bytes += self._state_bytes
+        health.last_checkpoint = time.time()
+        self._latencies.committed(health)
+        self._publish()
+        return True
+
+    def _finish(self) -> bool:
+        # First, so that a short run with a misspelt target stores nothing to contradict the next.
+        for shard in self._shards.values():
+            shard.engine.finish()
+        committed = self._checkpoint()
+        self._compare_keys()
+        return committed
+
+    def _survey(self) -> None:
+        """Ask the cluster what a fetch does not tell, which also shows whether it is there."""
+        try:
+            if topics.inputs(self._admin, self._options) != self._topics:
+                self._checkpoint()
+                raise TopicsChanged
+            self._source.look_for_ends()
+            self._compare_keys()
+            if self._member.grant is not None:
+                self._settled = time.monotonic()
+            elif time.monotonic() - self._settled > REBALANCE_SECONDS:
+                raise KafkaError("the group has not settled")
+        except KafkaError as error:
+            if time.monotonic() - self._answered > OUTAGE_SECONDS:
+                raise
+            if self._health.phase != "connecting":
+                log.warning("Kafka does not answer (%s). Waiting for it.", error)
+            self._health.phase = "connecting"
+        else:
+            self._answered = time.monotonic()
+            if self._health.phase == "connecting" and self._grant is not None:
+                log.info("Kafka answers again.")
+                self._health.phase = "learning" if self._shards else "standby"
+        self._surveyed = time.monotonic()
+        self._health.lag = self._source.lag()
+
+    def _compare_keys(self) -> None:
+        if isinstance(self._store, StateTopic) and self._options.scale_out and self._shards:
+            published = {number: mark.keys for number, mark in self._store.marks().items()}
+            partitioning.check_samples({n: s.sample for n, s in self._shards.items()}, published)
+
+    def _publish(self) -> None:
+        self._health.statuses = tuple(self._shards[n].status for n in sorted(self._shards))
+        self._health.lag = self._source.lag()
