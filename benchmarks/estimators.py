@@ -46,7 +46,9 @@ def _agree(ours: Any, theirs: Any, tolerance: float) -> None:
 def one_row(width: int) -> Iterator[Comparison]:
     X, y = stream(200_000 // (width + 10) if width < 1000 else 300, width)
     names = [f"x{i}" for i in range(width)]
-    rows = [(dict(zip(names, x, strict=True)), t) for x, t in zip(X.tolist(), y.tolist(), strict=True)]
+    rows = [
+        (dict(zip(names, x, strict=True)), t) for x, t in zip(X.tolist(), y.tolist(), strict=True)
+    ]
 
     def loop(build: Callable[[], Any]) -> Callable[[], float]:
         def run() -> float:
@@ -71,7 +73,14 @@ def one_row(width: int) -> Iterator[Comparison]:
         ("LMSRegressor()", LMSRegressor, "River scaler + regression", scaled, 4, None),
         ("L1Regressor()", L1Regressor, "River scaler + regression", scaled, 4, None),
         ("RLSRegressor()", RLSRegressor, "River BayesianLinearRegression", bayesian, 4, None),
-        ("AdaptiveRegressor()", lambda: stream_lms.AdaptiveRegressor(), "River scaler + regression", scaled, 2, None),
+        (
+            "AdaptiveRegressor()",
+            lambda: stream_lms.AdaptiveRegressor(),
+            "River scaler + regression",
+            scaled,
+            2,
+            None,
+        ),
     ]
     for ours, build, peer, build_peer, target, tolerance in cases:
         seconds, answers = race(loop(build), loop(build_peer), rows=len(rows))
@@ -122,7 +131,9 @@ def least_squares(width: int) -> Iterator[Comparison]:
     X, y = stream(max(20_000_000 // (width + 10) ** 2, 2 * width), width)
     frame = pl.DataFrame(X).with_columns(y=y)
     fit = pl.col("y").least_squares.rls(
-        *(pl.col(name) for name in frame.columns[:-1]), initial_state_covariance=1.0, mode="predictions"
+        *(pl.col(name) for name in frame.columns[:-1]),
+        initial_state_covariance=1.0,
+        mode="predictions",
     )
 
     def ours() -> float:
@@ -133,7 +144,9 @@ def least_squares(width: int) -> Iterator[Comparison]:
     seconds, answers = race(ours, lambda: frame.select(fit)[-1, 0], rows=len(y))
     _agree(*answers, 1e-6)
     interface = f"predict_learn_many, d={width}"
-    yield Comparison(interface, "RLS, diagnose=False", "polars-ols RLS", *seconds, _target(width, 4))
+    yield Comparison(
+        interface, "RLS, diagnose=False", "polars-ols RLS", *seconds, _target(width, 4)
+    )
 
 
 def sparse_rows() -> Iterator[Comparison]:

@@ -53,7 +53,8 @@ def _parts(snapshot: Snapshot) -> Iterator[Any]:
     header = msgspec.msgpack.encode(_Header(snapshot.meta, described), enc_hook=_plain)
     checksum = 0
     raw = (np.ascontiguousarray(array).reshape(-1).view(np.uint8).data for array in arrays.values())
-    for part in (_PREFIX.pack(MAGIC, VERSION, len(header)), header, *raw):
+    parts: list[Any] = [_PREFIX.pack(MAGIC, VERSION, len(header)), header, *raw]
+    for part in parts:
         checksum = crc32c(part, checksum)
         yield part
     yield _CHECKSUM.pack(checksum)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import repeat
 from math import isnan, nan
 from operator import itemgetter
 from typing import Any
@@ -13,10 +14,11 @@ import numpy as np
 from ..arrays import Floats, Ints
 from ..errors import LimitError, SnapshotError, UserError
 from ..kernels.core import LARGEST
-from ..kernels.driver import BATCH, Output, Request, driver
-from ..kernels.layout import Fields, Layout, field_view, lay_out, rearrange, signature_of
+from ..kernels.driver import Output
+from ..kernels.layout import Fields, Layout, field_view, lay_out, rearrange, same_layout
+from ..kernels.loop import ABSENT, BATCH, DENSE, Request, compiled_loop
 from ..kernels.state import DENSE_WIDTH, scalar_offsets
-from .frames import canonical, number
+from .frames import canonical, checked, number
 
 __all__ = ["Bank", "Output", "canonical"]
 
@@ -65,23 +67,24 @@ class Bank:
             rearrange(self.state, self.layout, rows[: self.slots], layout)
             self._rows, self.layout = rows, layout
         self._shared = _aligned_zeros(self._shared_size)
+        self._shared_address, self._state_address = _address(self._shared), _address(self._rows)
         self._point()
 
     def _point(self) -> None:
         """Tell the driver where the state is now."""
-        self._head[_SHARED["Extent.state_address"]] = _address(self._rows)
+        self._head[_SHARED["Extent.state_address"]] = self._state_address
         self._head[_SHARED["Extent.features"]] = len(self.names)
         self._shared[: len(self._head)] = self._head
-        # What a dict of exactly the known features needs; made on first use, by `open_shortcut`.
+        # What a dict of exactly the known features needs; made on first use, by `run_row`.
         self.shortcut: tuple[int, Any, Any, Any, int] = (-1, None, None, None, 0)
 
-    def open_shortcut(self) -> None:
+    def _open_shortcut(self) -> None:
         names = self.names
         read: Callable[[Any], Any] = lambda x: [x[name] for name in names]  # noqa: E731
         if len(names) > 1:
             read = itemgetter(*names)
         pack = struct.Struct(f"{len(names)}d").pack
-        self.shortcut = len(names), read, pack, driver(), _address(self._shared)
+        self.shortcut = len(names), read, pack, compiled_loop(), self._shared_address
 
     def add_features(self, names: Iterable[Hashable], missing: bool = False) -> None:
         """Append features that were 0 in every row so far, or `missing` from them."""
@@ -99,7 +102,8 @@ class Bank:
         was_wide = self.wide
         self.positions.update(zip(new, range(before, after), strict=True))
         self.names += new
-        if signature_of(self.settings, before + 1) == signature_of(self.settings, after + 1):
+        has_room = was_wide and after < self.layout["Core.weights"][1][0]
+        if has_room or same_layout(self.settings, before + 1, after + 1):
             self._point()
         else:
             self.configure(self.settings)
@@ -107,7 +111,14 @@ class Bank:
             self.field("Stamps.last_present")[:, : before + 1] = self.field("Core.age")[:, None]
         if missing:
             self.field("Core.gaps")[:, before + 1 : after + 1] = self.field("Core.age")[:, None]
-            self.field("Core.awaited")[:] = self.field("Core.has_gaps")[:] = self.field("Core.age") > 0
+            self.field("Core.awaited")[:] = self.field("Core.has_gaps")[:] = (
+                self.field("Core.age") > 0
+            )
+
+    def drop_features(self) -> None:
+        """Undo the first `add_features`."""
+        self.names, self.positions = [], {}
+        self.configure(self.settings)
 
     def _drop_origins(self) -> None:
         """A wide model skips absent features, so it cannot measure them from an origin."""
@@ -124,7 +135,7 @@ class Bank:
             room = max(2 * needed, min(32 * needed, _RESERVE // size))
             rows = _aligned_zeros(room * size).reshape(room, size)
             rows[: self.slots] = self.state
-            self._rows = rows
+            self._rows, self._state_address = rows, _address(rows)
             self._point()
         self.slots += count
 
@@ -157,82 +168,71 @@ class Bank:
         w: Floats | float | None = None,
         slots: Ints | int | None = None,
         outputs: int = 1,
+        names: Sequence[Hashable] | None = None,
     ) -> Floats:
         """Predict and then learn each row; return at least the first `outputs` of `Output`.
 
-        A row whose target is NaN is only predicted. A bad value leaves every slot as it was.
+        X is read in place, by rows or by columns. Its columns are the bank's features unless
+        `names` says otherwise. A row whose target is NaN is only predicted. A bad value leaves
+        every slot as it was.
         """
-        X = np.ascontiguousarray(X, dtype=np.float64)
-        if X.ndim != 2 or X.shape[1] != len(self.names):
-            raise UserError(f"X has shape {X.shape} for {len(self.names)} features")
+        X, names = np.require(X, np.float64, "A"), self.names if names is None else names
+        if X.ndim != 2 or X.shape[1] != len(names):
+            raise UserError(f"X has shape {X.shape} for {len(names)} features")
         y, w = _per_row(y, len(X), "y"), _per_row(1.0 if w is None else w, len(X), "w")
-        slots = 0 if slots is None else slots
-        touched, backup = slots, None
+        slot, backup = 0, None
         if isinstance(slots, np.ndarray):
             slots = _per_row(slots, len(X), "slots", np.int64)
             if len(X) and not 0 <= np.min(slots) <= np.max(slots) < self.slots:
                 raise IndexError("no such slot")
-            self.check(X, y, w, self.names)  # cheaper than a copy of every slot
-        elif y is not None:
-            backup = self.state[touched].copy()
+            self.check(X, y, w, names)  # cheaper than a copy of every slot
+        else:
+            slot, slots = slots or 0, None
+            backup = None if y is None else self.state[slot].copy()
         # Its own scratch space lets a batch run beside other threads' predictions.
         shared = _aligned_zeros(self._shared_size)
         shared[: len(self._head)] = self._head
-        results = self._drive(shared, X, y, w, slots, outputs)
-        if results is None:
+        results, columns = _room_for(len(X), outputs), self._offsets(names, X.strides[1] // 8)
+        weights, weight = (w, 1.0) if isinstance(w, np.ndarray) else (None, w)
+        addresses = map(_address, (columns, y, weights, slots, results))
+        request = _REQUEST.pack(
+            len(X), DENSE, _address(X), X.strides[0] // 8, *addresses, results.shape[1]
+        )
+        if isnan(compiled_loop()(_address(shared), slot, BATCH, request, nan, weight)):
             if backup is not None:
-                self.state[touched] = backup
-            self.check(X, y, w, self.names)
+                self.state[slot] = backup
+            self.check(X, y, w, names)
             raise FloatingPointError("a prediction was not a number")
         return results
 
-    def run_row(
-        self, slot: int, x: Mapping[Any, float], y: float, w: float, outputs: int
-    ) -> Floats:
-        """`run` for one dict of checked values. Unknown features are ignored."""
-        positions, features = self.positions, None
-        if self.wide:
-            present = sorted([(positions[k], value) for k, value in x.items() if k in positions])
-            features = np.array([position for position, _ in present], dtype=np.int64)
-            values = np.array([[value for _, value in present]])
-        else:
-            values = np.zeros((1, len(positions)))
-            for name, value in x.items():
-                if name in positions:
-                    values[0, positions[name]] = value
-            if self.shortcut[0] < 0:
-                self.open_shortcut()
-        results = self._drive(self._shared, values, y, w, slot, outputs, features)
-        if results is None:
-            raise FloatingPointError("a prediction was not a number")
-        return results[0]  # type: ignore[no-any-return]
+    def _offsets(self, names: Sequence[Hashable], stride: int) -> Ints | None:
+        """Where each feature is within a row, unless they are side by side and in order."""
+        if names == self.names:
+            return None if stride == 1 else np.arange(len(names)) * stride
+        offsets = {name: at * stride for at, name in enumerate(names)}
+        return np.array([offsets.get(name, ABSENT) for name in self.names], dtype=np.int64)
 
-    def _drive(
-        self,
-        shared: Floats,
-        X: Floats,
-        y: Any,
-        w: Any,
-        slots: Any,
-        outputs: int,
-        features: Any = None,
-    ) -> Floats | None:
-        outputs = outputs if outputs <= 1 else 3 if outputs <= 3 else len(Output)
-        results = np.empty((len(X), outputs))
-        columns = [_address(c) if isinstance(c, np.ndarray) else 0 for c in (y, w, slots)]
+    def run_row(self, slot: int, x: Mapping[Any, Any], y: float, w: float) -> float:
+        """`run` for one dict. Unknown features are ignored, and `y` and `w` are already checked."""
+        if self.shortcut[0] < 0 and not self.wide:
+            self._open_shortcut()
+        return _finite(compiled_loop()(self._shared_address, slot, len(x), self._pairs(x), y, w), x)
+
+    def describe_row(self, slot: int, x: Mapping[Any, Any], outputs: int) -> Floats:
+        """The first `outputs` of `Output` for one dict, which is not learned."""
+        pairs, results = np.frombuffer(self._pairs(x)), _room_for(1, outputs)
         request = _REQUEST.pack(
-            len(X),
-            _address(X),
-            *columns,
-            0 if columns[2] else slots,
-            _address(results),
-            outputs,
-            _address(features),
-            -1 if features is None else len(features),
+            1, len(x), _address(pairs), 0, 0, 0, 0, 0, _address(results), results.size
         )
-        target, weight = nan if columns[0] or y is None else y, 1.0 if columns[1] else w
-        refused = isnan(driver()(_address(shared), BATCH, request, target, weight))
-        return None if refused else results
+        _finite(compiled_loop()(self._shared_address, slot, BATCH, request, nan, 0.0), x)
+        return results.ravel()
+
+    def _pairs(self, x: Mapping[Any, Any]) -> bytes:
+        places = map(self.positions.get, x, repeat(-1))
+        try:
+            return struct.pack(f"{2 * len(x)}d", *places, *x.values())
+        except struct.error:
+            return self._pairs(checked(x))
 
     @staticmethod
     def check(X: Floats, y: Any, w: Any, names: Sequence[Hashable]) -> None:
@@ -258,6 +258,18 @@ class Bank:
         self.add_features(names)
         self.add_slots(len(state) - 1)
         self.put(slice(None), state, layout)
+
+
+def _finite(prediction: float, x: Mapping[Any, Any]) -> float:
+    if isnan(prediction):
+        checked(x)
+        raise FloatingPointError("a prediction was not a number")
+    return prediction
+
+
+def _room_for(rows: int, outputs: int) -> Floats:
+    """The driver writes the prediction, or the interval too, or everything."""
+    return np.empty((rows, outputs if outputs <= 1 else 3 if outputs <= 3 else len(Output)))
 
 
 def _per_row(values: Any, rows: int, name: str, kind: type = np.float64) -> Any:

@@ -16,10 +16,11 @@ from .. import snapshots
 from ..arrays import Floats
 from ..errors import SnapshotError, UserError
 from ..kernels.core import Core
+from ..kernels.loop import DENSE
 from ..snapshots import Snapshot, StrPath
 from .bank import Bank
 from .diagnostics import Diagnostics
-from .frames import Table, canonical, number, numbers
+from .frames import Table, canonical, checked, number, numbers
 from .parameters import within
 
 Features = Mapping[Any, Any]
@@ -74,31 +75,33 @@ class LinearModel(base.Regressor):
         if len(x) == count and type(x) is dict:
             try:
                 # The arithmetic sends text and missing targets the long way.
-                if y - y == 0.0 and not isnan(drive(shared, self.slot, pack(*read(x)), y, +w)):
-                    return
+                if y - y == 0.0:
+                    prediction = drive(shared, self.slot, DENSE, pack(*read(x)), y, +w)
+                    if prediction == prediction:
+                        return
             except _NOT_PLAIN:
                 pass
-        values, target, weight = _checked(x), number(y, "the target"), number(w, "the weight w")
+        target, weight = number(y, "the target"), number(w, "the weight w")
         if not weight >= 0.0:
             Bank.check(np.empty((0, 0)), None, weight, ())
+        if weight and not isnan(target) and not x.keys() <= self.bank.positions.keys():
+            self.bank.run_row(self.slot, x, nan, 0.0)  # a bad row must not grow the model
+            self._meet(x)
+        self.bank.run_row(self.slot, x, target, weight)
         if isnan(target):
             self._core.unlabelled += 1
-        elif weight:
-            if not values.keys() <= self.bank.positions.keys():
-                self._meet(values)
-            self.bank.run_row(self.slot, values, target, weight, 0)
 
     def predict_one(self, x: Features) -> float:
         """Predict a row. Nothing changes, and features the model has not met are ignored."""
         count, read, pack, drive, shared = self.bank.shortcut
         if len(x) == count and type(x) is dict:
             try:
-                prediction: float = drive(shared, self.slot, pack(*read(x)), nan, 0.0)
+                prediction: float = drive(shared, self.slot, DENSE, pack(*read(x)), nan, 0.0)
                 if prediction == prediction:
                     return prediction
             except _NOT_PLAIN:
                 pass
-        return float(self._outputs_one(x, 1)[0])
+        return self.bank.run_row(self.slot, x, nan, 0.0)
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         """Learn the rows in order, exactly as `learn_one` would."""
@@ -114,7 +117,7 @@ class LinearModel(base.Regressor):
         return table.series(self._outputs_many(table, y, w, 1)[:, 0])
 
     def _outputs_one(self, x: Features, outputs: int) -> Floats:
-        return self.bank.run_row(self.slot, _checked(x), nan, 0.0, outputs)
+        return self.bank.describe_row(self.slot, x, outputs)
 
     def _outputs_many(
         self, table: Table, y: Any, w: Any, outputs: int, slots: Any = None
@@ -124,13 +127,19 @@ class LinearModel(base.Regressor):
         y = None if y is None else numbers(y, "the target")
         if any(np.ndim(column) and len(column) != len(X) for column in (y, w)):
             raise UserError(f"y and w need a value for each of the {len(X)} rows of X")
-        if names != bank.names:
-            if not bank.positions.keys() >= set(names):
+        known = len(bank.names)
+        if names != bank.names and not bank.positions.keys() >= set(names):
+            learns = y is not None and np.any(~np.isnan(y) & (w > 0.0)) and not self.frozen
+            if known or not learns:  # without features, there is nothing that growing could harm
                 bank.check(X, y, w, names)
-                if y is not None and np.any(~np.isnan(y) & (w > 0.0)):
-                    self._meet(dict.fromkeys(names))
-            X = _reordered(X, names, bank.names)
-        results = bank.run(X, y, w, self.slot if slots is None else slots, outputs)
+            if learns:
+                self._meet(dict.fromkeys(names))
+        try:
+            results = bank.run(X, y, w, self.slot if slots is None else slots, outputs, names)
+        except UserError:
+            if not known:
+                bank.drop_features()
+            raise
         if y is not None and slots is None and (unlabelled := np.count_nonzero(np.isnan(y))):
             self._core.unlabelled += unlabelled
         return results
@@ -201,7 +210,7 @@ class LinearModel(base.Regressor):
 
     def start_from(self, weights: Features, intercept: float = 0.0) -> Self:
         """Forget everything, and go on from these weights."""
-        values, intercept = _checked(weights), number(intercept, "the intercept")
+        values, intercept = checked(weights), number(intercept, "the intercept")
         if isnan(intercept + sum(values.values())):
             raise UserError("starting weights cannot be missing")
         if intercept and not self.fit_intercept:
@@ -220,7 +229,7 @@ class LinearModel(base.Regressor):
         means = dict(zip(self.bank.names, (core.mean + core.origin)[1:].tolist(), strict=False))
         terms = [
             (str(name), means.get(name, 0.0) if isnan(value) else value, weights.get(name, 0.0))
-            for name, value in _checked(x).items()
+            for name, value in checked(x).items()
         ]
         terms = sorted([*terms, ("Intercept", 1.0, self.intercept)], key=lambda t: -t[1] * t[2])
         rows = [(name, *(f"{n:,.{decimals}f}" for n in (v, w, v * w))) for name, v, w in terms]
@@ -265,17 +274,3 @@ def restore(snapshot: Snapshot) -> LinearModel:
 def hashable(stored: Any) -> Hashable:
     """A name as it was before it was stored, where tuples become lists."""
     return tuple(map(hashable, stored)) if isinstance(stored, list) else stored
-
-
-def _checked(x: Features) -> dict[Hashable, float]:
-    return {name: number(value, "feature", name) for name, value in x.items()}
-
-
-def _reordered(X: Floats, names: list[Hashable], wanted: list[Hashable]) -> Floats:
-    """The wanted columns; one that X lacks is 0."""
-    if names == wanted:
-        return X
-    position = {name: at for at, name in enumerate(names)}
-    if not position.keys() >= set(wanted):
-        X = np.column_stack([X, np.zeros(len(X))])
-    return X[:, [position.get(name, len(names)) for name in wanted]]

@@ -37,6 +37,10 @@ def number(value: Any, role: str, name: Hashable = None) -> float:
     raise UserError(f"{subject} must be a finite number within ±{LARGEST:g}, not {value!r:.60}")
 
 
+def checked(x: Mapping[Any, Any]) -> dict[Hashable, float]:
+    return {name: number(value, "feature", name) for name, value in x.items()}
+
+
 def numbers(values: Any, role: str, name: Hashable = None) -> Floats:
     """A column as contiguous floats. Text is refused; the size of the values is not checked."""
     array = np.asarray(values)

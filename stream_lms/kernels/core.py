@@ -5,7 +5,18 @@ from __future__ import annotations
 from enum import IntEnum
 
 from .compiling import inlined, kernel
-from .lanes import LANES, Vector, block_at, blocks, indices, larger, load_where, prefetch, total, where
+from .lanes import (
+    LANES,
+    Vector,
+    block_at,
+    blocks,
+    indices,
+    larger,
+    load_where,
+    prefetch,
+    total,
+    where,
+)
 from .state import Model, section, slot_floats
 
 # Squares and products of values up to this stay finite.
@@ -64,7 +75,7 @@ core_of = section(Core)
 
 @inlined
 def read_row(model: Model, values: Vector) -> tuple[float, float]:
-    """Make `x` from the caller's unpadded values. Returns `wᵀx` and `‖x‖²`, which cost nothing here.
+    """Make `x` from the caller's unpadded values, and `wᵀx` and `‖x‖²` on the way.
 
     Unless `‖x‖²` is at most `LARGEST²`, the row needs `fill_holes`.
     """

@@ -1,41 +1,28 @@
-"""The one loop that predicts and then learns each row, whoever calls and however many rows."""
+"""What happens to a row, whoever calls and however many rows: it is predicted, then learned."""
 
 from __future__ import annotations
 
-import logging
 import math
-from collections.abc import Callable
 from enum import IntEnum
-from functools import cache
-from typing import Any, cast
 
-from numba import types
-from numba.core import event
-
-from .calls import acquire_gil, integer, release_gil, vector_at
-from .compiling import entry, inlined, kernel
+from .compiling import inlined, kernel
 from .core import (
     LARGEST,
     Rule,
     adopt_first_values,
     core_of,
-    extent_of,
     fill_holes,
     read_row,
     remember,
     row_of,
-    start_over,
 )
 from .gradient import learn_gradient
 from .guard import Verdict, guard_of, suspects_of, vet
 from .intervals import bounds, calibrate
-from .lanes import VECTOR_T, Vector, dot
+from .lanes import Vector, dot
 from .rls import learn_rls, predict_rls
 from .scaling import rescale, scales_of
-from .sparse import gather, present_of, scatter
-from .state import Model, model_at
-
-BATCH = -1  # in place of a slot: the data is a `Request`, not one row's values
+from .state import Model
 
 
 class Output(IntEnum):
@@ -49,21 +36,6 @@ class Output(IntEnum):
     STAGE = 5
     DRIFT = 6
     SPIKE = 7
-
-
-class Request(IntEnum):
-    """The int64 words that describe a batch. An address of 0 means the argument's one value."""
-
-    ROWS = 0
-    VALUES = 1
-    TARGETS = 2
-    WEIGHTS = 3
-    SLOTS = 4
-    SLOT = 5
-    RESULTS = 6
-    OUTPUTS = 7
-    FEATURES = 8  # for one sparse row, the number of each value's feature
-    PRESENT = 9  # and how many there are; otherwise -1
 
 
 @kernel
@@ -102,76 +74,37 @@ def _describe(model: Model, prediction: float, results: Vector, outputs: int) ->
         results[Output.SPIKE.value] = 0.0
 
 
-def _drive(shared: int, slot: int, data: Vector, target: float, weight: float) -> float:
-    """Returns the last prediction, or NaN at the first bad value."""
-    bank = model_at(vector_at(shared), data, 0)
-    extent, wide = extent_of(bank), row_of(bank).wide
-    state, slot_size = vector_at(int(extent.state_address)), int(extent.slot_size)
-    width = int(extent.features) + 1
-    rows, values, results, features, present = 1, data, data, data, -1
-    targets = weights = slots = outputs = 0
-    if slot == BATCH:
-        rows, values = (
-            integer(data, Request.ROWS.value),
-            vector_at(integer(data, Request.VALUES.value)),
-        )
-        targets, weights = (
-            integer(data, Request.TARGETS.value),
-            integer(data, Request.WEIGHTS.value),
-        )
-        slots, slot = integer(data, Request.SLOTS.value), integer(data, Request.SLOT.value)
-        results = vector_at(integer(data, Request.RESULTS.value))
-        outputs = integer(data, Request.OUTPUTS.value)
-        features = vector_at(integer(data, Request.FEATURES.value))
-        present = integer(data, Request.PRESENT.value)
-    lets_threads_run = rows > 64
-    thread = release_gil() if lets_threads_run else data
-    prediction = 0.0
-    for i in range(rows):
-        if slots:
-            slot = integer(vector_at(slots), i)
-        if targets:
-            target = vector_at(targets)[i]
-        if weights:
-            weight = vector_at(weights)[i]
-        model = whole = model_at(vector_at(shared), state + slot * slot_size, width)
-        row = values + i * (width - 1)
-        if wide:
-            model = gather(whole, row, features, present)
-            row = present_of(whole).values
-        (linear, square), holes, core = read_row(model, row), 0, core_of(model)
-        if not square <= LARGEST * LARGEST:
-            holes = fill_holes(model, row)
-            linear, square = _products(model)
-        if holes < 0 or abs(target) > LARGEST or not 0.0 <= weight <= LARGEST:
-            prediction = math.nan
-            break
-        prediction, result = _predict(model, linear), results + i * outputs
-        if outputs:
-            result[Output.PREDICTION.value] = prediction
-            if outputs > 1:
-                _describe(model, prediction, result, outputs)
-        if target != target or not weight or core.frozen:
-            continue
-        if holes or core.awaited:
-            adopt_first_values(model, holes)
-            linear, square = _products(model)
-            _predict(model, linear)  # rules keep work from predicting, and `x` may have moved
-        verdict = vet(model, target) if guard_of(model).active else Verdict.ORDINARY
-        if verdict == Verdict.ORDINARY:
-            _learn(model, target, target - prediction, weight, square)
-            remember(model, target, holes)
-        else:
-            _set_aside(model, verdict)
-            if outputs > Output.SPIKE.value:
-                result[Output.SPIKE.value] = 1.0
-        if wide:
-            scatter(whole, model)
-        if verdict == Verdict.POISONED:
-            start_over(whole)
-    if lets_threads_run:
-        acquire_gil(thread)
-    return prediction
+@inlined
+def drive_row(
+    model: Model, values: Vector, target: float, weight: float, results: Vector, outputs: int
+) -> tuple[float, Verdict]:
+    """Predict a row and then learn it. A bad value gives NaN, and changes nothing."""
+    (linear, square), holes, core = read_row(model, values), 0, core_of(model)
+    if not square <= LARGEST * LARGEST:
+        holes = fill_holes(model, values)
+        linear, square = _products(model)
+    if holes < 0 or abs(target) > LARGEST or not 0.0 <= weight <= LARGEST:
+        return math.nan, Verdict.UNSEEN
+    prediction = _predict(model, linear)
+    if outputs:
+        results[Output.PREDICTION.value] = prediction
+        if outputs > 1:
+            _describe(model, prediction, results, outputs)
+    if target != target or not weight or core.frozen:
+        return prediction, Verdict.UNSEEN
+    if holes or core.awaited:
+        adopt_first_values(model, holes)
+        linear, square = _products(model)
+        _predict(model, linear)  # rules keep work from predicting, and `x` may have moved
+    verdict = vet(model, target) if guard_of(model).active else Verdict.ORDINARY
+    if verdict == Verdict.ORDINARY:
+        _learn(model, target, target - prediction, weight, square)
+        remember(model, target, holes)
+    else:
+        _set_aside(model, verdict)
+        if outputs > Output.SPIKE.value:
+            results[Output.SPIKE.value] = 1.0
+    return prediction, verdict
 
 
 @kernel
@@ -185,26 +118,3 @@ def _set_aside(model: Model, verdict: Verdict) -> None:
                 core.mean[i] = row_of(model).x[i]
         if scales_of(model).active:
             rescale(model)
-
-
-class _Announcer(event.Listener):  # type: ignore[misc]
-    said = False
-
-    def on_start(self, _: Any) -> None:
-        if not self.said:
-            logging.getLogger("stream_lms").info("Compiling the kernels; later runs reuse them.")
-        self.said = True
-
-    def on_end(self, _: Any) -> None:
-        pass
-
-
-@cache
-def driver() -> Callable[[int, int, bytes, float, float], float]:
-    """The compiled loop, without numba's dispatcher, which would cost more than a row does."""
-    arguments = (types.int64, types.int64, VECTOR_T, types.float64, types.float64)
-    with event.install_listener("numba:compile", _Announcer()):
-        return cast(Any, _compiled).compile(arguments)  # type: ignore[no-any-return]
-
-
-_compiled = entry(_drive, nogil=False)

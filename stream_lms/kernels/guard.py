@@ -28,6 +28,7 @@ class Verdict(IntEnum):
     FAULT = 1
     RESCALED = 2  # `withdrawn` marks features whose scale and weight cannot be trusted
     POISONED = 3  # nor can the target's, or the model is young enough to start over
+    UNSEEN = 4  # the row was only predicted
 
 
 class Guard(Optional):

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, Protocol, TypeVar, final, overload
 
 from llvmlite import ir
 from numba import types
@@ -29,7 +29,8 @@ from .compiling import F, inlined
 LANES = 4
 
 
-class Block(Protocol):
+@final
+class Block:
     """The position of four neighbouring entries."""
 
 
@@ -53,6 +54,7 @@ class Lanes(Protocol):
     def __rtruediv__(self, other: float) -> Lanes: ...
     def __neg__(self) -> Lanes: ...
     def __abs__(self) -> Lanes: ...
+    def __lanes__(self) -> None: ...  # keeps a float from passing for lanes
     def __lt__(self, other: Lanes | float) -> Mask: ...
     def __le__(self, other: Lanes | float) -> Mask: ...
     def __gt__(self, other: Lanes | float) -> Mask: ...
@@ -334,7 +336,9 @@ def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
 @overload
 def larger(first: float, second: float) -> float: ...
 @overload
-def larger(first: Lanes | float, second: Lanes | float) -> Lanes: ...
+def larger(first: Lanes, second: Lanes | float) -> Lanes: ...
+@overload
+def larger(first: float, second: Lanes) -> Lanes: ...
 def larger(first: Any, second: Any) -> Any:
     """Like `max`, for lanes too, and much quicker to compile. With a NaN, it is `second`."""
     raise NotImplementedError
@@ -343,7 +347,9 @@ def larger(first: Any, second: Any) -> Any:
 @overload
 def smaller(first: float, second: float) -> float: ...
 @overload
-def smaller(first: Lanes | float, second: Lanes | float) -> Lanes: ...
+def smaller(first: Lanes, second: Lanes | float) -> Lanes: ...
+@overload
+def smaller(first: float, second: Lanes) -> Lanes: ...
 def smaller(first: Any, second: Any) -> Any:
     """The counterpart of `larger`."""
     raise NotImplementedError

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats
-from . import driver  # noqa: F401  (declares every section)
+from . import loop  # noqa: F401  (declares every section)
 from .lanes import LANES
 from .state import CONDITIONS, FIELDS, Plan, scalar_offsets, table_keys
 
@@ -53,10 +53,11 @@ def lay_out(settings: Mapping[str, float], width: int) -> tuple[Layout, int, Flo
     return layout, slot_size, np.concatenate([words.view(np.float64), values]), shared_size
 
 
-def signature_of(settings: Mapping[str, float], width: int) -> object:
-    """Equal for two widths exactly when they share a layout."""
-    plan = Plan(settings, width)
-    return plan.capacity, plan.wide, [bool(when(plan)) for when in CONDITIONS.values()]
+def same_layout(settings: Mapping[str, float], width: int, other_width: int) -> bool:
+    one, other = Plan(settings, width), Plan(settings, other_width)
+    return (one.capacity, one.wide) == (other.capacity, other.wide) and all(
+        bool(when(one)) == bool(when(other)) for when in CONDITIONS.values()
+    )
 
 
 def field_view(rows: Floats, layout: Layout, key: str) -> Floats:

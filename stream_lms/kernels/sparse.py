@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from .calls import integer
 from .compiling import kernel
 from .core import core_of, extent_of, row_of
 from .lanes import LANES, Vector, blocks
@@ -26,18 +25,40 @@ stamps_of = section(Stamps, when=lambda plan: plan.wide)
 
 
 @kernel
-def gather(whole: Model, values: Vector, features: Vector, count: int) -> Model:
-    """Copy the state of each feature whose value is not 0.
+def list_dense(whole: Model, values: Vector) -> int:
+    """List the features whose value is not 0. Returns their number plus one, for the intercept."""
+    present, width = present_of(whole), 1
+    for i in range(1, whole.width):
+        present.entries[width], present.values[width - 1] = i, values[i - 1]
+        width += values[i - 1] != 0.0
+    return width
 
-    A negative `count` means that `values` has every feature; otherwise `features` numbers them.
-    """
+
+@kernel
+def list_pairs(whole: Model, pairs: Vector, count: int) -> int:
+    """`list_dense` for pairs. They are sorted, so that their order cannot change a sum."""
+    entries, values, kept = present_of(whole).entries + 1, present_of(whole).values, 0
+    for i in range(count):
+        if pairs[i] >= 0.0 and pairs[count + i] != 0.0:
+            entries[kept], values[kept] = pairs[i] + 1.0, pairs[count + i]
+            kept += 1
+    gap = kept
+    while gap > 1:  # Shell sort: in place, and no array for numba's own sort to work on
+        gap = 1 if gap < 5 else (5 * gap - 1) // 11
+        for i in range(gap, kept):
+            entry, value, at = entries[i], values[i], i
+            while at >= gap and entries[at - gap] > entry:
+                entries[at], values[at] = entries[at - gap], values[at - gap]
+                at -= gap
+            entries[at], values[at] = entry, value
+    return kept + 1
+
+
+@kernel
+def gather(whole: Model, width: int) -> Model:
+    """A model that holds a copy of the listed features' state."""
     present, extent, slot = present_of(whole), extent_of(whole), slot_floats(whole)
-    spare, width = present.spare, 1
-    for i in range(whole.width - 1 if count < 0 else count):
-        if values[i] != 0.0:
-            present.entries[width] = 1 + (i if count < 0 else integer(features, i))
-            present.values[width - 1] = values[i]
-            width += 1
+    spare = present.spare
     start = int(extent.vectors_start)
     for j in blocks(start):
         spare[j] = slot[j]

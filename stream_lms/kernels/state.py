@@ -18,7 +18,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Protocol, TypeVar, get_args, get_origin, get_type_hints
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Protocol,
+    TypeVar,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from llvmlite import ir
 from numba import types
@@ -42,11 +51,11 @@ class Model(Protocol):
         """Entries in use in each vector: the intercept's, then the features'."""
 
 
-class Optional(Protocol):
+class Optional:
     """Base of a section declared with `when`. Its arrays exist only while it is active."""
 
-    @property
-    def active(self) -> bool: ...
+    if TYPE_CHECKING:
+        active: bool
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,21 @@ def test_a_bad_batch_is_named_and_changes_nothing(kind, bad, column):
     assert state_of(model) == before
 
 
+def test_a_bad_first_batch_leaves_the_model_new(kind):
+    model = make(kind)
+    with pytest.raises(ValueError, match="row 1, feature 0"):
+        model.learn_many(np.array([[1.0] * 9, [np.inf] * 9]), [1.0, 2.0])
+    assert state_of(model) == state_of(make(kind))
+
+
+def test_any_memory_layout_gives_the_same_bits(kind):
+    X, clean, _ = base_stream(200)
+    expected = make(kind).predict_learn_many(X, clean)
+    backwards, spaced = X[::-1, ::-1].copy()[::-1, ::-1], np.repeat(X, 2, axis=1)[:, ::2]
+    for same in (np.asfortranarray(X), backwards, spaced, pd.DataFrame(X)[[2, 0, 3, 1]]):
+        assert make(kind).predict_learn_many(same, clean).tolist() == expected.tolist()
+
+
 @pytest.mark.parametrize(
     ("build", "series"),
     [(pd.DataFrame, pd.Series), (pl.DataFrame, pl.Series), (pa.table, pa.ChunkedArray)],
