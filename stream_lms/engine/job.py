@@ -82,12 +82,12 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     max_categories: Annotated[
         int, Meta(ge=1, description="Most indicators that one text field may become.")
     ] = 64
-    max_columns: Annotated[int, Meta(ge=1, description="Most distinct fields.")] = 10_000
+    max_columns: Annotated[int, Meta(ge=1, description="Most distinct fields.")] = 5_000
     max_keys: Annotated[int, Meta(ge=1, description="Most keys.")] = 1_000_000
-    max_memory: Annotated[int, Meta(ge=1, description="Most megabytes of keyed models.")] = 2048
+    max_memory: Annotated[int, Meta(ge=1, description="Most megabytes of keyed models.")] = 4096
     max_message_bytes: Annotated[int, Meta(ge=1, description="Largest message.")] = 16 * 2**20
     max_waiting: Annotated[
-        int, Meta(ge=1, description="A late label joins any of this many latest waiting events.")
+        int, Meta(ge=1, description="Most events and labels that wait for each other.")
     ] = 1_000_000
 
     def __post_init__(self) -> None:

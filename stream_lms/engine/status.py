@@ -45,3 +45,8 @@ class Status:
     join_outcomes: dict[str, int] = field(default_factory=dict)  # "joined", "expired", ...
     models: tuple[ModelStatus, ...] = ()  # the single model, or the few busiest keys
     partition: int | None = None  # set by the consumer under --scale-out
+
+    @property
+    def stage(self) -> str:
+        """The commonest stage among the models."""
+        return max(self.stages, key=self.stages.__getitem__, default="I")

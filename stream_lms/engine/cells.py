@@ -1,0 +1,167 @@
+"""Decoded values in one form, whether they came from a file, JSON or Arrow."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from math import inf, nan
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Flags, Floats, Ints
+from ..estimators.keyed import key_text
+from .batches import Texts
+
+DAY = 86_400
+LONGEST_WORD = 200
+# Stands in a field's cell when the field holds an object or a list.
+NESTED = "\0an object or a list"
+
+_BLANKS = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "?", NESTED})
+_BOOLEANS = {"true": 1.0, "false": 0.0}
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_TIME_OF_DAY = re.compile(r"\d\d:\d\d")
+
+
+def fold(word: str) -> str:
+    """The form in which two spellings of one category are equal."""
+    return " ".join(unicodedata.normalize("NFKC", word).casefold().split())
+
+
+def as_texts(values: Sequence[Any]) -> Texts:
+    """A column of keys or ids."""
+    texts = np.empty(len(values), object)
+    kinds = set(map(type, values))
+    if kinds == {int}:
+        texts[:] = list(map(str, values))
+    elif kinds == {str} and NESTED not in values:
+        texts[:] = [value.strip() or None for value in values]
+    else:
+        texts[:] = [None if value == NESTED else key_text(value) for value in values]
+    return texts
+
+
+def _clock(word: str) -> float:
+    """Seconds since Monday 00:00 on the clock as written, or NaN for text that is no ISO time."""
+    if not _DATE.match(word):
+        if not _TIME_OF_DAY.match(word):
+            return nan
+        word = "2024-01-01T" + word  # a Monday
+    try:
+        time = datetime.fromisoformat(word)
+    except ValueError:
+        return nan
+    seconds = time.weekday() * DAY + time.hour * 3600 + time.minute * 60 + time.second
+    return (seconds * 10**6 + time.microsecond) / 10**6
+
+
+def _number(value: Any) -> float:
+    """NaN for text that is no number."""
+    try:
+        return nan if value is None or (isinstance(value, str) and "_" in value) else float(value)
+    except ValueError:
+        return _BOOLEANS.get(value.lower(), nan)
+    except OverflowError:
+        return inf
+
+
+@dataclass(frozen=True, slots=True)
+class Words:
+    """The cells of one field that hold something other than a number."""
+
+    codes: Ints  # an index into `spelled` for each row; -1 where there is no word
+    spelled: list[str]
+    solid: Flags  # the row has a word, and not one like "n/a"
+    clock: Floats  # see `_clock`
+
+    def take(self, rows: Ints | slice) -> Words:
+        return Words(self.codes[rows], self.spelled, self.solid[rows], self.clock[rows])
+
+
+class Markers:
+    """Reads cells, given the values that the user says mean missing."""
+
+    def __init__(self, markers: Sequence[str]) -> None:
+        self._numbers = [number for number in map(_number, markers) if number == number]
+        self._words = {"", *map(fold, markers)}
+
+    def erase(self, numbers: Floats) -> None:
+        for marker in self._numbers:
+            numbers[numbers == marker] = nan
+
+    def read(self, values: Sequence[Any]) -> tuple[Floats, Words | None]:
+        """A column of Python scalars."""
+        index = {value: code for code, value in enumerate(dict.fromkeys(values))}
+        codes = np.fromiter(map(index.__getitem__, values), np.int64, len(values))
+        return self.read_coded(list(index), codes)
+
+    def read_coded(self, distinct: Sequence[Any], codes: Ints) -> tuple[Floats, Words | None]:
+        """A column given as indices into its distinct values, with -1 for null."""
+        size = len(distinct) + 1
+        numbers, clocks, word_codes, solid = [nan] * size, [nan] * size, [-1] * size, [False] * size
+        spelled: list[str] = []
+        for place, value in enumerate(distinct):
+            if not isinstance(value, str):
+                numbers[place] = _number(value)
+                continue
+            word = value.strip()
+            clocks[place] = clock = _clock(word)
+            if clock != clock:
+                numbers[place] = number = _number(word)
+                word = word[:LONGEST_WORD]
+                if number == number or (folded := fold(word)) in self._words:
+                    continue
+                solid[place] = folded not in _BLANKS
+            elif word.lower() in self._words:
+                clocks[place] = nan
+                continue
+            else:
+                solid[place] = True
+            word_codes[place] = len(spelled)
+            spelled.append(word)
+        if not spelled:
+            return np.array(numbers)[codes], None
+        by_row = np.array(word_codes)[codes], np.array(solid)[codes], np.array(clocks)[codes]
+        return np.array(numbers)[codes], Words(by_row[0], spelled, *by_row[1:])
+
+
+@dataclass(frozen=True, slots=True)
+class Cells:
+    """Some rows of some fields. A cell holds a number, a word, or nothing."""
+
+    names: tuple[str, ...]
+    numbers: Floats  # (fields, rows); NaN where the cell holds no number
+    words: dict[str, Words]
+    texts: dict[str, Texts]  # the key and id fields, which are never read as numbers
+    source: Ints  # each row's message, or its place in a file's batch
+    place: Ints | None = None  # each row's place within an Arrow message
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def take(self, rows: Ints | slice) -> Cells:
+        return Cells(
+            self.names,
+            self.numbers[:, rows],
+            {name: words.take(rows) for name, words in self.words.items()},
+            {name: texts[rows] for name, texts in self.texts.items()},
+            self.source[rows],
+            None if self.place is None else self.place[rows],
+        )
+
+    def column(self, name: str | None) -> Floats:
+        """A field's numbers; all NaN if these rows lack it."""
+        if name not in self.names:
+            return np.full(len(self), nan)
+        return self.numbers[self.names.index(name)]
+
+    def filled(self) -> Flags:
+        """(fields, rows): which cells hold a number or a solid word."""
+        filled: Flags = self.numbers == self.numbers
+        for name, words in self.words.items():
+            filled[self.names.index(name)] |= words.solid
+        return filled

@@ -1,0 +1,201 @@
+"""The engine: batches in; predictions, rejects and state out."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from ..errors import UserError
+from ..snapshots import Snapshot
+from . import hints, storage
+from .batches import Messages, Outcome, Predictions, Reject, Rows, Spans
+from .cells import Cells, as_texts
+from .decoding import Decoder
+from .job import MESSAGE_KEY, Job
+from .learner import Batch, Learner
+from .models import Note, build
+from .pages import Pages
+from .reading import Reader, parents
+from .status import Status
+
+PATIENCE = 1000  # events without the target before that is worth a notice
+
+
+class Engine:
+    """Learns a job's stream. Nothing that it computes depends on how the stream is batched."""
+
+    def __init__(self, job: Job, start: Snapshot | None = None) -> None:
+        learner = Learner(job, build(job)) if start is None else storage.started(job, start)
+        self._open(storage.Checkpoints(job, learner, Pages({})))
+
+    @classmethod
+    def restore(cls, job: Job | None, pages: Mapping[str, bytes]) -> Self:
+        """The engine whose `changed_pages` add up to these. None takes the job that they hold."""
+        engine = cls.__new__(cls)
+        engine._open(storage.Checkpoints.restore(job, pages))
+        return engine
+
+    def _open(self, checkpoints: storage.Checkpoints) -> None:
+        self._checkpoints, self.learner = checkpoints, checkpoints.learner
+        self.job = self.learner.job  # with what a saved model added to the one asked for
+        self.reader = Reader(self.job, self.learner.fields.kind)
+        self._decoder = Decoder(self.reader)
+        self._first_fault: str | None = None
+
+    def feed(self, messages: Messages) -> Outcome:
+        batch = Batch(messages)
+        parts: Iterable[Cells] = self._decoder.decode(messages.values, batch.refuse)
+        if MESSAGE_KEY in self.reader.text_fields:
+            keys = as_texts(
+                [key and key.decode(errors="backslashreplace") for key in messages.keys]
+            )
+            parts = (replace(c, texts=c.texts | {MESSAGE_KEY: keys[c.source]}) for c in parts)
+        return self._learn(parts, batch)
+
+    def feed_rows(self, rows: Rows) -> Outcome:
+        if self.job.key_idle:
+            raise UserError("--key-idle needs message times, which a file of rows does not have.")
+        batch = Batch(without_messages(rows.offset), stop_at_width=True)
+        for reject in rows.rejects:
+            self.learner.tally.rejected.setdefault(reject.reason, 0)
+            self.learner.tally.rejected[reject.reason] += 1
+        outcome = self._learn(
+            self.reader.from_table(rows.table, np.arange(len(rows.offset))), batch
+        )
+        if not rows.rejects:
+            return outcome
+        return replace(
+            outcome, rejects=sorted([*rows.rejects, *outcome.rejects], key=lambda r: r.offset)
+        )
+
+    def _learn(self, parts: Iterable[Cells], batch: Batch) -> Outcome:
+        for cells in parts:
+            self.learner.learn(cells, batch)
+        self._look_for_misspellings(batch)
+        messages, rejects, previous = batch.messages, [], -1
+        for index, reason, detail in sorted(batch.faults, key=lambda fault: fault[0]):
+            place = (int(c[index]) for c in (messages.topic, messages.partition, messages.offset))
+            # Many rows of one Arrow message must not mean as many copies of it.
+            value = messages.values[index] if index != previous else None
+            rejects.append(Reject(*place, reason, detail, messages.keys[index], value))  # type: ignore[call-arg, arg-type]
+            self.learner.tally.rejected[reason] += 1
+            if reason != "malformed":
+                self._first_fault = self._first_fault or detail
+            previous = index
+        predictions = Predictions.joined(batch.predictions or [self._no_predictions()])
+        return Outcome(predictions, rejects, batch.notices, batch.new_keys)
+
+    def _no_predictions(self) -> Predictions:
+        ints, floats, texts = np.zeros(0, np.int64), np.zeros(0), np.zeros(0, object)
+        key, id_ = (texts if name else None for name in (self.job.key, self.job.id))
+        return Predictions(ints, ints, floats, floats, floats, floats, key, id_)
+
+    def _absent(self, fields: Collection[str]) -> list[tuple[str, str]]:
+        """The fields that options name and that are not among, above or below these."""
+        above = {parent for name in fields for parent in parents(name)}
+        return [
+            (name, option)
+            for name, option in hints.named_fields(self.job)
+            if name not in fields and name not in above
+        ]
+
+    def check_fields(self, fields: Collection[str]) -> None:
+        """Given every field that there will be, refuse an option that names another."""
+        if MESSAGE_KEY in self.reader.text_fields and MESSAGE_KEY not in fields:
+            raise UserError(
+                f"{MESSAGE_KEY} is the message key, which a file of rows does not have."
+            )
+        for name, option in self._absent(fields):
+            if not any(parent in fields for parent in parents(name)):
+                raise UserError(hints.not_found(name, option, fields))
+
+    def _look_for_misspellings(self, batch: Batch) -> None:
+        """Later messages may yet bring a field, so only a sure mistake stops the run."""
+        learner, met, target = self.learner, self.reader.met, self.job.target
+        if (
+            not met
+            or (learner.tally.predicted > PATIENCE + len(batch.messages)
+            and learner.tally.scored)
+        ):
+            return
+        for name, option in self._absent(met):
+            if name == target and learner.tally.learned:
+                continue
+            if name == target and hints.respelling(name, met):
+                raise UserError(hints.not_found(name, option, met))
+            patient = name == target and (self.job.id or learner.tally.predicted < PATIENCE)
+            if name not in learner.said and not (patient and hints.closest(name, met) is None):
+                learner.say_once(name, "So far, " + hints.not_found(name, option, met), batch)
+
+    def finish(self) -> None:
+        """Raise if the stream has ended and a mistake kept all of it from being learned."""
+        job, tally, met = self.job, self.learner.tally, self.reader.met
+        if tally.learned or tally.scored or not met:
+            return
+        for name, option in self._absent(met):
+            awaited = job.id and hints.closest(name, met) is None
+            if option == "--key" or (option == "--target" and not awaited):
+                raise UserError(hints.not_found(name, option, met))
+        if self._first_fault and not tally.predicted:
+            raise UserError(f"Every row was rejected; the first because {self._first_fault}.")
+        if tally.predicted and not job.id:
+            why = f" The first was rejected because {self._first_fault}." * bool(self._first_fault)
+            raise UserError(f"No row had a number in {job.target!r}, so nothing was learned.{why}")
+
+    def status(self) -> Status:
+        learner, tally, models = self.learner, self.learner.tally, self.learner.models
+        retired = learner.fields.retired()
+        statuses, stages = models.statuses(retired)
+        squared, mean, previous, absolute = tally.sums
+        return Status(
+            learned=tally.learned,
+            predicted=tally.predicted,
+            unlabelled=tally.unlabelled,
+            missing_values=tally.missing_values,
+            spikes=tally.spikes,
+            rejected=dict(tally.rejected),
+            scored=tally.scored,
+            squared_error=squared,
+            absolute_error=absolute,
+            covered=tally.covered,
+            baseline_squared_error={"mean": mean, "previous": previous},
+            loss=tally.loss,
+            drifts=tally.drifts,
+            features=len(models.bank.names) - len(retired),
+            keys=len(models.keys.slots),
+            keys_evicted=models.evicted,
+            stages=stages,
+            join_waiting=learner.join.waiting() if self.job.id else {},
+            join_outcomes=dict(learner.join.outcomes) if self.job.id else {},
+            models=statuses,
+        )
+
+    def keys(self) -> list[str]:
+        """The live keys that this engine has had an event for."""
+        models = self.learner.models
+        met = np.flatnonzero(models.notes[:, Note.SERIAL])
+        return [str(models.keys.names[slot]) for slot in met.tolist()]
+
+    def changed_pages(self) -> dict[str, bytes | None]:
+        """What to write, or with None to delete, for stored pages to hold all that was fed."""
+        return self._checkpoints.changed_pages()
+
+    def export(self) -> Snapshot:
+        return storage.export(self.learner)
+
+    @property
+    def model(self) -> Any:
+        """A copy of the model, as `load` would give it."""
+        from .saved import opened
+
+        return opened(self.export())
+
+
+def without_messages(offset: Any) -> Messages:
+    """Stands for the messages of rows that came in none."""
+    zeros, nulls = (np.broadcast_to(np.int64(value), len(offset)) for value in (0, -1))
+    nothing = Spans(b"", zeros, nulls)
+    return Messages(nothing, nothing, zeros, zeros, offset, zeros)
