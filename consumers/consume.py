@@ -78,7 +78,8 @@ def _persist(
         try:
             with ExitStack() as resources:
                 try:
-                    return Loop(job, connection, options, health, stop, resources).run()
+                    Loop(job, connection, options, health, stop, resources).run()
+                    return
                 except Exception:
                     health.phase = "connecting"  # before the clients close, which can take a while
                     raise

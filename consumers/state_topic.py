@@ -42,7 +42,7 @@ class Mark(msgspec.Struct, omit_defaults=True):
     """Kept with the group's offsets, where it outlives the state topic and all members see it."""
 
     checkpoint: int
-    keys: list[str] = []  # noqa: RUF012 (msgspec copies it)
+    keys: list[str] = []
 
 
 def prepare(admin: KafkaAdminClient, options: ConsumeOptions, shards: int) -> None:
