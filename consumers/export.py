@@ -30,7 +30,7 @@ def export_model(
         engines = _engines(connection, options)
     if not engines:
         raise UserError(f"There is no checkpoint in {options.state_place} yet.")
-    snapshots.write(path, merged(engines) if len(engines) > 1 else engines[0].export())
+    snapshots.write(path, merged(engines))
 
 
 def _engines(connection: Connection | None, options: StateOptions) -> list[Engine]:

@@ -23,8 +23,8 @@ from .connection import Connection
 from .groups import Alone, Assignor, Grant, Member
 from .health import Health
 from .latency import Latencies
-from .logs import RejectLog
 from .options import ConsumeOptions
+from .rejects import RejectLog
 from .shards import Shard, restore
 from .source import Source
 from .state_dir import StateDir
@@ -80,7 +80,8 @@ class Loop:
 
         self._grant: Grant | None = None  # the one that `_shards` follows
         self._shards: dict[int, Shard] = {}
-        self._rejects, self._latencies = RejectLog(), Latencies()
+        self._rejects = resources.enter_context(closing(RejectLog([t.name for t in self._topics])))
+        self._latencies = Latencies()
         self._state_bytes = 0  # of the last checkpoint
         self._checkpointed = self._fed = time.monotonic()
         self._surveyed = self._answered = self._settled = time.monotonic()
@@ -176,9 +177,8 @@ class Loop:
             if options.dead_letter_topic:
                 shard.unsent.add_rejects(outcome.rejects)
             if options.scale_out and outcome.new_keys:
-                live = {number: other.engine.keys() for number, other in self._shards.items()}
-                partitioning.check_new_keys(shard.number, outcome.new_keys, live)
-                shard.sample.add(outcome.new_keys)
+                partitioning.check_new_keys(shard.number, outcome.new_keys, self._seen_keys())
+                shard.keys.add(outcome.new_keys)
             for notice in outcome.notices:
                 log.info("%s", notice)
             self._rejects.add(outcome.rejects)
@@ -265,11 +265,15 @@ class Loop:
                 self._health.phase = "learning" if self._shards else "standby"
         self._surveyed = time.monotonic()
         self._health.lag = self._source.lag()
+        self._rejects.add()
 
     def _compare_keys(self) -> None:
         if isinstance(self._store, StateTopic) and self._options.scale_out and self._shards:
             published = {number: mark.keys for number, mark in self._store.marks().items()}
-            partitioning.check_samples({n: s.sample for n, s in self._shards.items()}, published)
+            partitioning.check_samples(self._seen_keys(), published)
+
+    def _seen_keys(self) -> dict[int, partitioning.SeenKeys]:
+        return {number: shard.keys for number, shard in self._shards.items()}
 
     def _publish(self) -> None:
         self._health.statuses = tuple(self._shards[n].status for n in sorted(self._shards))

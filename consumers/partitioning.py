@@ -12,24 +12,26 @@ from stream_lms.errors import UserError
 SAMPLE_SIZE = 64  # 1.2 KB of the 4 KB that a broker keeps with an offset
 
 
-class KeySample:
-    def __init__(self) -> None:
-        self.keys: dict[str, str] = {}  # by hash
+class SeenKeys:
+    def __init__(self, keys: Collection[str] = ()) -> None:
+        self.all: set[str] = set()
+        self.sample: dict[str, str] = {}  # by hash
+        self.add(keys)
 
     def add(self, keys: Collection[str]) -> None:
-        if keys:
-            hashed = {hashlib.blake2b(k.encode(), digest_size=8).hexdigest(): k for k in keys}
-            self.keys = dict(sorted((self.keys | hashed).items())[:SAMPLE_SIZE])
+        self.all.update(keys)
+        hashed = {hashlib.blake2b(key.encode(), digest_size=8).hexdigest(): key for key in keys}
+        self.sample = dict(sorted((self.sample | hashed).items())[:SAMPLE_SIZE])
 
 
-def check_new_keys(shard: int, new: Iterable[str], live: Mapping[int, Collection[str]]) -> None:
-    for other, keys in live.items():
-        if other != shard and (shared := next(filter(keys.__contains__, new), None)) is not None:
-            raise _split(shared, shard, other)
+def check_new_keys(shard: int, new: Collection[str], own: Mapping[int, SeenKeys]) -> None:
+    for other, keys in own.items():
+        if other != shard and (shared := keys.all.intersection(new)):
+            raise _split(min(shared), shard, other)
 
 
-def check_samples(own: Mapping[int, KeySample], published: Mapping[int, Iterable[str]]) -> None:
-    owners = {digest: (shard, key) for shard, s in own.items() for digest, key in s.keys.items()}
+def check_samples(own: Mapping[int, SeenKeys], published: Mapping[int, Iterable[str]]) -> None:
+    owners = {digest: (n, key) for n, keys in own.items() for digest, key in keys.sample.items()}
     for other, digests in published.items():
         for shard, key in filter(None, map(owners.get, digests)):
             if shard != other:

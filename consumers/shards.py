@@ -14,7 +14,7 @@ from stream_lms.errors import SnapshotError, UserError
 
 from .checkpoints import Changes, Ledger, Origin, Records
 from .options import ConsumeOptions, StateOptions
-from .partitioning import KeySample
+from .partitioning import SeenKeys
 from .topics import Topic
 
 PREDICTION_BYTES = 64
@@ -93,9 +93,7 @@ class Shard:
         self._topic_ids = {topic.name: topic.id for topic in topics if topic.id}
         self.committed: dict[TopicPartition, int] = {}
         self.unsent = Unsent()
-        self.sample = KeySample()
-        if origin.partitions:
-            self.sample.add(engine.keys())
+        self.keys = SeenKeys(engine.keys() if origin.partitions else ())
         self.status = self._status()  # as of the last checkpoint, so that no counter falls back
 
     def saved_offset(self, partition: TopicPartition) -> int | None:
@@ -124,7 +122,9 @@ class Shard:
         changes = self._ledger.next(self.engine.changed_pages(), self._origin, by_topic, topic_ids)
         unsent, self.unsent = self.unsent, Unsent()
         self.committed, self.status = offsets, self._status()
-        sequence, hashes = self._ledger.sequence, list(self.sample.keys)
+        if len(self.keys.all) > 2 * self.status.keys:  # most have been evicted
+            self.keys = SeenKeys(self.engine.keys())
+        sequence, hashes = self._ledger.sequence, list(self.keys.sample)
         return Checkpoint(self.number, sequence, changes, offsets, unsent, hashes)
 
     def _status(self) -> Status:
