@@ -15,8 +15,8 @@ from .core import row_of
 from .lanes import Vector, any_of, blocks, indices, lanes, larger, smaller, where
 from .state import Model, Optional, section
 
-FAULT = 100.0  # times the reach
-CORROBORATED_FAULT = 1e6  # when the target jumps with the feature, it is probably no fault
+UNUSUAL, FAULT, CORROBORATED_FAULT = 3.0, 100.0, 1e6  # times the reach
+FADING = 0.9999  # of the reach, at each move
 FULL_TRUST = 16.0
 TRUST_PER_FAULT = 0.75  # so a new level is accepted after 22 rows
 PROBATION = 4.0  # a reach with no more trust than this can be withdrawn
@@ -71,7 +71,8 @@ def vet(model: Model, target: float) -> Verdict:
         sizeable = jump > CALM * reach
         calm = where(sizeable, 0.0, guard.calm[j] + where(jump > 0.0, 1.0, 0.0))
         # Once trusted, the reach at most doubles, so one near-fault does not blind the guard.
-        guard.reach[j] = larger(reach, where(trust > PROBATION, smaller(jump, 2.0 * reach), jump))
+        proven = where(trust > PROBATION, smaller(jump, 2.0 * reach), jump)
+        guard.reach[j] = larger(where(jump > 0.0, FADING * reach, reach), proven)
         guard.trust[j] = where(sizeable, smaller(trust + 1.0, FULL_TRUST), trust)
         guard.previous[j], guard.calm[j] = value, calm
         stale |= (calm >= CALM_ROWS) & (trust <= PROBATION)
@@ -92,14 +93,21 @@ def excess(model: Model, i: int, value: float) -> float:
 @kernel
 def _is_fault(model: Model, target: float) -> bool:
     guard, x = guard_of(model), row_of(model).x
-    of_target, of_features = excess(model, 0, target), 0.0
+    of_target, largest, jumping = excess(model, 0, target), 0.0, 0
     for i in range(1, model.width):
-        of_features = larger(of_features, excess(model, i, x[i]))
-    limit = where(smaller(of_target, of_features) > 3.0, CORROBORATED_FAULT, FAULT)
-    is_fault = larger(of_target, of_features) > limit
+        largest = larger(largest, excess(model, i, x[i]))
+        jumping += excess(model, i, x[i]) > UNUSUAL
+    # A target that follows a few features is an event; a whole row that jumps is a dropout.
+    corroborated = of_target > UNUSUAL and 0 < 2 * jumping <= larger(2.0, model.width - 1.0)
+    is_fault = larger(of_target, largest) > where(corroborated, CORROBORATED_FAULT, FAULT)
     for i in range(model.width):
-        if excess(model, i, x[i] if i else target) > FAULT:
-            guard.trust[i] = larger(guard.trust[i] - TRUST_PER_FAULT, 0.0) if is_fault else 0.0
+        value = x[i] if i else target
+        if excess(model, i, value) <= FAULT:
+            continue
+        if is_fault:
+            guard.trust[i] = larger(guard.trust[i] - TRUST_PER_FAULT, 0.0)
+        else:
+            guard.reach[i], guard.trust[i] = abs(value - guard.previous[i]), FULL_TRUST
     return is_fault
 
 

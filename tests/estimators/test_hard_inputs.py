@@ -112,7 +112,33 @@ def test_l1_tracks_through_shifted_targets(seed):
     assert_tracks("L1Regressor", X, clean, clean + noise + shift)
 
 
-@pytest.mark.parametrize("kind", ["LMSRegressor", "L1Regressor", "AdaptiveRegressor"])
+guarded_kinds = pytest.mark.parametrize(
+    "kind", ["LMSRegressor", "L1Regressor", "AdaptiveRegressor"]
+)
+
+
+@guarded_kinds
+def test_pulses_that_drive_the_target_are_no_faults(kind):
+    X, clean, noise = base_stream(8000)
+    pulses = 1e-3 * np.random.default_rng(1).standard_normal(len(X))
+    pulses[100::100] += 20
+    model = make(kind)
+    model.learn_many(np.column_stack([X, pulses]), clean + 5 * pulses + noise)
+    assert model.spikes == 0
+    assert model.weights[4] == pytest.approx(5, rel=0.05)
+
+
+@guarded_kinds
+def test_a_row_of_zeros_from_a_dropout_is_set_aside(kind):
+    X, clean, noise = base_stream()
+    X, y = X + 1e4, clean + noise + 1e3
+    X[3000], y[3000] = 0, 0
+    model = make(kind)
+    assert np.abs(model.predict_learn_many(X, y) - y)[3001:].max() < 1
+    assert model.spikes == 1
+
+
+@guarded_kinds
 def test_a_sentinel_that_keeps_coming_is_never_learned(kind):
     X, clean, noise = base_stream()
     X[50::20, 0] = -99999
