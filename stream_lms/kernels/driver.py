@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from enum import IntEnum
 
+from .adaptive import learn_adaptive, predict_adaptive, withdraw_adaptive
 from .compiling import inlined, kernel
 from .core import (
     LARGEST,
@@ -49,6 +50,8 @@ def _predict(model: Model, linear: float) -> float:
     row = row_of(model)
     if row.rule == Rule.RLS.value:
         return predict_rls(model)
+    if row.rule == Rule.ADAPTIVE.value:
+        return predict_adaptive(model)
     return linear
 
 
@@ -56,6 +59,8 @@ def _predict(model: Model, linear: float) -> float:
 def _learn(model: Model, target: float, error: float, weight: float, square: float) -> None:
     if row_of(model).rule == Rule.RLS.value:
         learn_rls(model, target, error, weight)
+    elif row_of(model).rule == Rule.ADAPTIVE.value:
+        learn_adaptive(model, target, weight)
     else:
         learn_gradient(model, target, error, weight, square)
     calibrate(model, error)
@@ -118,3 +123,5 @@ def _set_aside(model: Model, verdict: Verdict) -> None:
                 core.mean[i] = row_of(model).x[i]
         if scales_of(model).active:
             rescale(model)
+        if row_of(model).rule == Rule.ADAPTIVE.value:
+            withdraw_adaptive(model)

@@ -1,0 +1,206 @@
+"""The adaptive model's four members: linear learners with different memories, one to a lane.
+
+Member 0, the base, remembers longest; 1 and 3 forget sooner; 2 has an intercept that wanders. Up
+to `NARROW` features they are least-squares fits, and past that normalised LMS learners.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from llvmlite import ir
+from numba import types
+
+from .compiling import inlined, kernel
+from .core import LARGEST, Rule, extent_of, row_of
+from .lanes import (
+    BLOCK_T,
+    I32,
+    I64,
+    LANES,
+    LANES_T,
+    Block,
+    Lanes,
+    Matrix,
+    Vector,
+    blocks,
+    lane,
+    lanes,
+    larger,
+    native,
+    smaller,
+    total,
+    where,
+)
+from .scaling import TINY as CONSTANT
+from .scaling import precondition, scales_of
+from .state import Model, Optional, Plan, section
+
+NARROW = 127  # features
+FORGETTING = (0.9999, 0.997, 0.999, 0.95)
+WANDER = 2.0  # the variance of a step of member 2's intercept, over that of the noise
+RETAINED = 100.0  # rows' worth of each feature that the base never forgets
+STEPS = (0.005, 0.1, 0.05, 0.5)  # of the way to the row's own solution, in a wide model
+TINY = 1e-150  # keeps what decays out of the slow subnormal range
+
+LanesPerFeature = Annotated[Vector, lambda plan: (LANES * plan.capacity,)]
+Triangle = Annotated[Vector, lambda plan: (LANES * plan.capacity * (plan.capacity - 1) // 2,)]
+PerMember = Annotated[Matrix, lambda plan: (LANES, plan.capacity)]
+
+
+def is_adaptive(plan: Plan) -> bool:
+    return plan.rule == Rule.ADAPTIVE
+
+
+class Members:
+    weights: PerMember
+
+
+class MemberFactors(Optional):
+    """`ΦᵀΦ = UᵀDU` as in rls.py. `U` is packed by columns, so a new feature only appends."""
+
+    diagonal: LanesPerFeature
+    solution: LanesPerFeature
+    upper: Triangle
+
+
+class Rotations:
+    pivot: LanesPerFeature
+    keep: LanesPerFeature
+    take: LanesPerFeature
+
+
+def _is_narrow(plan: Plan) -> bool:
+    return is_adaptive(plan) and plan.width <= NARROW + 1
+
+
+members_of = section(Members, when=is_adaptive)
+member_factors_of = section(MemberFactors, when=_is_narrow)
+rotations_of = section(Rotations, shared=True, when=_is_narrow)
+
+
+def _four(builder: Any, *values: Any) -> Any:
+    result = ir.VectorType(values[0].type, LANES)(None)
+    for number, value in enumerate(values):
+        result = builder.insert_element(result, value, I32(number))
+    return result
+
+
+@native(LANES_T, *[types.float64] * LANES, emit=_four)
+def four(first: float, second: float, third: float, fourth: float) -> Lanes:
+    raise NotImplementedError
+
+
+@native(BLOCK_T, types.int64, emit=lambda b, i: b.mul(i, I64(LANES)))
+def nth(number: int) -> Block:
+    """A block by its number, in a vector that holds lanes for each entry."""
+    raise NotImplementedError
+
+
+@kernel
+def forecast(weights: Matrix, x: Vector, width: int) -> Lanes:
+    """Each member's prediction."""
+    first = second = third = fourth = lanes(0.0)
+    for j in blocks(width):
+        first += weights[0][j] * x[j]
+        second += weights[1][j] * x[j]
+        third += weights[2][j] * x[j]
+        fourth += weights[3][j] * x[j]
+    sums = four(total(first), total(second), total(third), total(fourth))
+    return larger(smaller(sums, LARGEST), -LARGEST)
+
+
+@kernel
+def rotate_members(model: Model, target: float, weight: Lanes) -> None:
+    """Forget a little, and rotate the row into each member's factors, a column at a time."""
+    factors, turns, x = member_factors_of(model), rotations_of(model), row_of(model).x
+    forgetting, column = four(*FORGETTING), factors.upper
+    level = factors.diagonal[nth(0)]
+    factors.diagonal[nth(0)] = level / (1.0 + four(0.0, 0.0, WANDER, 0.0) * level)
+    for k in range(model.width):
+        variance, known = scales_of(model).variance[k], factors.diagonal[nth(k)]
+        pivot = _rotate_column(model, column, k, x[k])
+        # What is left of a constant or collinear feature is rounding error.
+        is_real = pivot * pivot > 1e-20 * variance + 1e-26 * x[k] * x[k]
+        pivot = where(is_real, pivot * where(variance > CONSTANT, 1.0, 0.0), 0.0)
+        floor = smaller(known, four(RETAINED * variance, 0.0, 0.0, 0.0))
+        known = larger(larger(forgetting * known, floor), TINY * TINY)
+        after = known + weight * pivot * pivot
+        factors.diagonal[nth(k)], turns.pivot[nth(k)] = after, pivot
+        turns.keep[nth(k)], turns.take[nth(k)] = known / after, weight * pivot / after
+        weight *= turns.keep[nth(k)]
+        column = column + LANES * k
+    _rotate_column(model, factors.solution, model.width, target)
+
+
+@inlined
+def _rotate_column(model: Model, column: Vector, height: int, value: float) -> Lanes:
+    """Apply the first `height` rotations to a column; return what is left of the row's value."""
+    turns, left = rotations_of(model), lanes(value)
+    for j in blocks(LANES * height):
+        entry = column[j]
+        column[j] = turns.keep[j] * entry + turns.take[j] * left + TINY
+        left -= turns.pivot[j] * entry
+    return left
+
+
+@kernel
+def solve_members(model: Model, ridge: Lanes, shares: Lanes) -> None:
+    """Back-substitute for the weights, and for the gain of the members mixed by `shares`.
+
+    Each weight is shrunk as if `ridge` more rows, in units of its feature's spread, had said 0.
+    That happens here rather than in the factors, so it follows today's noise and scales.
+    """
+    factors, turns, weights = (
+        member_factors_of(model),
+        rotations_of(model),
+        members_of(model).weights,
+    )
+    rest, gains = turns.keep, turns.take
+    for j in blocks(LANES * model.width):
+        rest[j] = factors.solution[j]
+    for k in range(model.width - 1, -1, -1):
+        known, variance = factors.diagonal[nth(k)], where(k > 0, scales_of(model).variance[k], 0.0)
+        trust = where(
+            known > 1e-14 * variance + TINY * TINY, known / (known + ridge * variance), 0.0
+        )
+        weight, gain = trust * rest[nth(k)], trust * gains[nth(k)]
+        column = factors.upper + LANES // 2 * k * (k - 1)
+        for j in blocks(LANES * k):
+            entry = column[j]
+            rest[j] -= entry * weight
+            gains[j] -= entry * gain
+        for member in range(LANES):
+            weights[member][k] = lane(weight, member)
+        row_of(model).gain[k] = total(shares * gain)
+
+
+@kernel
+def step_members(model: Model, errors: Lanes, weight: Lanes, shares: Lanes, rows: float) -> None:
+    """A normalised LMS step for each member, on the standardised features."""
+    gain, weights = row_of(model).gain, members_of(model).weights
+    leverage = precondition(model, gain)
+    settling = 1.0 / (1.0 + rows / (extent_of(model).features + 1.0))
+    steps = smaller(weight * larger(four(*STEPS), settling), 1.0)
+    rates = steps / larger(leverage, 1.0)
+    level = smaller(weight * larger(four(0.0, 0.0, 0.7, 0.0), 1.0 / rows), 1.0) * (1.0 - steps)
+    for member in range(LANES):
+        move = lane(rates * errors, member)
+        for j in blocks(model.width):
+            weights[member][j] += move * gain[j]
+        weights[member][0] += lane(level * errors, member)
+    for j in blocks(model.width):
+        gain[j] *= total(shares * rates)
+
+
+@kernel
+def drop_from_members(model: Model, feature: int) -> None:
+    """Forget what was learned about one feature."""
+    for member in range(LANES):
+        members_of(model).weights[member][feature] = 0.0
+    factors = member_factors_of(model)
+    if factors.active:
+        factors.diagonal[nth(feature)] = 0.0
+        column = factors.upper + LANES // 2 * feature * (feature - 1)
+        for j in blocks(LANES * feature):
+            column[j] = 0.0

@@ -1,0 +1,149 @@
+"""Combines the members and the last few targets, by a small ridge regression of its own.
+
+The prediction is the base member's plus `Σ aₖuₖ`. The terms `u` are how far each other member and
+the last target lie from the base, the target's last change, and the base's recent residuals.
+
+Four such regressions share the lanes. Lanes 0 and 1 learn from the model as it was one row ago,
+with a long and a short memory. Lanes 2 and 3 learn from a copy that is up to `LATEST` rows old,
+so they find out what is still worth using when labels come late.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from .adaptive_members import TINY, four, is_adaptive, nth
+from .compiling import inlined, kernel
+from .lanes import LANES, Lanes, Vector, blocks, lane, lanes, larger, root, smaller, total, where
+from .state import Model, section
+
+TERMS = 8
+LAST, CHANGE, RESIDUAL, EARLIER_RESIDUAL, LEVEL = range(5)  # what is recalled of recent rows
+RECALLED = 5
+LEVEL_RATE = 0.2
+FORGETTING = (0.9999, 0.995, 0.9999, 0.998)
+RIDGE = (20.0, 20.0, 100.0, 100.0)  # in rows; late errors overlap, so each row tells less
+RECENT, LASTING = 0.01, 0.002  # rates of the running losses
+HUBER = 3.0  # root-mean-square errors
+
+OneBlock = Annotated[Vector, lambda plan: (LANES,)]
+PerTerm = Annotated[Vector, lambda plan: (LANES * TERMS,)]
+PerPair = Annotated[Vector, lambda plan: (LANES * TERMS * (TERMS + 1) // 2,)]
+Recalled = Annotated[Vector, lambda plan: (RECALLED,)]
+
+
+class Mix:
+    recalled: Recalled
+    late_recalled: Recalled
+    gram: PerPair  # lower triangle
+    moments: PerTerm
+    coefficients: PerTerm
+    mass: OneBlock  # the rows in `gram`
+    recent_loss: OneBlock
+    lasting_loss: OneBlock
+    # The outcome: a prediction is `Σ shares·members + offset`.
+    shares: OneBlock
+    offset: float
+    late_shares: OneBlock
+    late_offset: float
+
+
+class MixTerms:
+    terms: PerTerm
+
+
+mix_of = section(Mix, when=is_adaptive)
+mix_terms_of = section(MixTerms, shared=True, when=is_adaptive)
+
+
+@inlined
+def huber_weight(errors: Lanes, loss: Lanes) -> Lanes:
+    limit = HUBER * root(loss)
+    return where(abs(errors) > limit, limit / abs(errors), 1.0)
+
+
+@kernel
+def learn_mix(
+    model: Model, now: Lanes, late: Lanes, target: float, weight: float, rows: float, spread: float
+) -> None:
+    """Learn from the members' forecasts, made one row ago (`now`) and by their old copies."""
+    mix, terms = mix_of(model), mix_terms_of(model).terms
+    base = four(lane(now, 0), lane(now, 0), lane(late, 0), lane(late, 0))
+    for k in range(TERMS):
+        if k < LANES - 1:
+            fresh, stale = lane(now, k + 1), lane(late, k + 1)
+        else:
+            fresh, stale = mix.recalled[k - LANES + 1], mix.late_recalled[k - LANES + 1]
+        terms[nth(k)] = four(fresh, fresh, stale, stale) - where(k < LANES, 1.0, 0.0) * base
+    wanted = errors = target - base
+    for j in blocks(LANES * TERMS):
+        errors = errors - mix.coefficients[j] * terms[j]
+    first, squares = nth(0), smaller(errors * errors, 1e220) + TINY * TINY
+    loss = mix.recent_loss[first]
+    mix.recent_loss[first] = loss = loss + smaller(weight * larger(1.0 / rows, RECENT), 1.0) * (
+        squares - loss
+    )
+    mix.lasting_loss[first] += smaller(weight * larger(1.0 / rows, LASTING), 1.0) * (
+        squares - mix.lasting_loss[first]
+    )
+    forgetting, pull = four(*FORGETTING), weight * huber_weight(errors, loss)
+    mix.mass[first] = forgetting * mix.mass[first] + pull
+    row = mix.gram
+    for k in range(TERMS):
+        term = pull * terms[nth(k)]
+        mix.moments[nth(k)] = forgetting * mix.moments[nth(k)] + term * wanted + TINY * TINY
+        for j in blocks(LANES * (k + 1)):
+            row[j] = forgetting * row[j] + term * terms[j] + TINY * TINY
+        row = row + LANES * (k + 1)
+    _sweep(model, loss + 1e-9 * spread)
+
+
+@inlined
+def _sweep(model: Model, noise: Lanes) -> None:
+    """One Gauss-Seidel pass towards the ridge solution, which moves little from row to row."""
+    mix, ridge = mix_of(model), four(*RIDGE)
+    stiffening = 1.0 + 0.3 * ridge / larger(mix.mass[nth(0)], 1e-6)
+    for k in range(TERMS):
+        row, rest = k * (k + 1) // 2, mix.moments[nth(k)]
+        for i in range(k + 1, TERMS):
+            rest -= mix.gram[nth(i * (i + 1) // 2 + k)] * mix.coefficients[nth(i)]
+        for i in range(k):
+            rest -= mix.gram[nth(row + i)] * mix.coefficients[nth(i)]
+        coefficient = rest / (stiffening * mix.gram[nth(row + k)] + ridge * noise)
+        mix.coefficients[nth(k)] = where(abs(coefficient) > 1e-50, coefficient, 0.0)
+
+
+@inlined
+def recall(model: Model, target: float, residual: float, attention: float) -> None:
+    """Note a row's target and the base's residual. A row of little weight gets less attention."""
+    recalled = mix_of(model).recalled
+    recalled[CHANGE] = attention * (target - recalled[LAST])
+    recalled[LAST] += recalled[CHANGE]
+    recalled[EARLIER_RESIDUAL] = recalled[RESIDUAL]
+    recalled[RESIDUAL] += attention * (residual - recalled[RESIDUAL])
+    recalled[LEVEL] += attention * LEVEL_RATE * (residual - recalled[LEVEL])
+
+
+@kernel
+def fold(model: Model) -> None:
+    """Blend the long and short memories by their recent losses, into shares and an offset."""
+    mix = mix_of(model)
+    loss = mix.recent_loss[nth(0)] + TINY * TINY
+    rival = four(lane(loss, 1), lane(loss, 0), lane(loss, 3), lane(loss, 2))
+    odds = smaller(larger(loss / rival, 1e-3), 1e3)
+    odds *= odds
+    odds *= odds
+    blend = 1.0 / (1.0 + odds * odds)
+    fresh, stale = blend * four(1.0, 1.0, 0.0, 0.0), blend * four(0.0, 0.0, 1.0, 1.0)
+    base, offset = lanes(1.0), lanes(0.0)
+    for k in range(TERMS):
+        coefficient = mix.coefficients[nth(k)]
+        if k < LANES:
+            base -= coefficient
+        if k < LANES - 1:
+            mix.shares[k + 1] = total(fresh * coefficient)
+            mix.late_shares[k + 1] = total(stale * coefficient)
+        else:
+            offset += coefficient * mix.recalled[k - LANES + 1]
+    mix.shares[0], mix.late_shares[0] = total(fresh * base), total(stale * base)
+    mix.offset, mix.late_offset = total(fresh * offset), total(stale * offset)
