@@ -1,0 +1,168 @@
+"""Deciding what each column of text cells holds, and converting it."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..engine.job import Job
+from . import dates, numbers
+from .options import DateOrder, DecimalMark, FileOptions
+
+log = logging.getLogger("stream_lms.files")
+
+SAMPLE_CELLS = 1000
+Kind = Literal["unknown", "number", "flag", "date", "text", "unused"]
+
+
+@dataclass(slots=True)
+class Column:
+    name: str
+    kind: Kind = "unknown"
+    unit: numbers.Unit = field(default_factory=numbers.Unit)
+    mark: DecimalMark | None = None
+    order: DateOrder | None = None
+    doubtful: list[str] = field(default_factory=list)  # cells that could be read two ways
+
+
+class Columns:
+    """A file's columns. Each takes its kind from its first values, whenever those come."""
+
+    def __init__(self, options: FileOptions, job: Job | None, verbatim: Collection[str]) -> None:
+        self.options = options
+        self.job = job
+        self.verbatim = set(verbatim)
+        if job is not None:
+            categories = (name for name, kind in job.types.items() if kind == "category")
+            self.verbatim.update(filter(None, (job.key, job.id)), categories)
+        self.missing_words = [*numbers.MISSING_WORDS, *options.missing]
+        # What 1.234 means when no cell says; None where decimal commas are usual.
+        self.usual_mark: DecimalMark | None = "point"
+        self._columns: dict[str, Column] = {}
+
+    @property
+    def named(self) -> list[str]:
+        """The columns that the options mention, the target first."""
+        job = self.job
+        if job is None:
+            return sorted(self.verbatim)
+        roles = filter(None, (job.target, job.key, job.id, job.weight))
+        return [*roles, *job.features, *job.ignore, *job.types, *job.basis]
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self._columns:
+            self._columns[name] = Column(
+                name,
+                self._given_kind(name),
+                mark=self.options.decimal,
+                order=self.options.date_order,
+            )
+        return self._columns[name]
+
+    @property
+    def mark(self) -> DecimalMark | None:
+        """The decimal mark of most columns that have shown one."""
+        marks = Counter(column.mark for column in self._columns.values() if column.mark)
+        return marks.most_common(1)[0][0] if marks else None
+
+    def plain_numbers(self) -> tuple[list[str], DecimalMark]:
+        """The columns that the CSV reader may parse by itself, and their decimal mark."""
+        mark = self.mark or self.usual_mark
+        plain = [
+            column.name
+            for column in self._columns.values()
+            if column.kind == "number" and not str(column.unit) and column.mark in (mark, None)
+        ]
+        return (plain, mark) if mark and not self.doubt() else ([], "point")
+
+    def observe(self, name: str, cells: pa.Array) -> None:
+        """Settle whatever is still open about a column."""
+        column = self[name]
+        if column.kind == "unknown":
+            self._classify(column, self._present(cells).drop_null()[:SAMPLE_CELLS])
+        if column.kind == "number" and column.mark is None:
+            column.mark, doubtful = numbers.mark_evidence(cells[:SAMPLE_CELLS], column.unit)
+            if column.mark is None:
+                column.mark, doubtful = numbers.mark_evidence(cells, column.unit)
+            if self.usual_mark == "point":
+                doubtful = [cell for cell in doubtful if "," in cell]
+            column.doubtful = [] if column.mark else column.doubtful or doubtful[:1]
+        elif column.kind == "date" and column.order is None and len(column.doubtful) < 2:
+            column.order, doubtful = dates.order_evidence(cells)
+            column.doubtful = [] if column.order else max(column.doubtful, doubtful, key=len)
+
+    def doubt(self) -> str | None:
+        """Why the rows seen so far cannot be converted yet."""
+        for column in self._columns.values():
+            if not column.doubtful:
+                continue
+            cells = " and ".join(map(repr, column.doubtful))
+            if column.kind == "date":
+                return (
+                    f"The dates in column {column.name!r}, such as {cells}, do not show whether "
+                    "the day or the month comes first. Give --date-order dmy, mdy or ymd."
+                )
+            if self.mark is None:
+                return (
+                    f"The numbers in column {column.name!r}, such as {cells}, do not show whether "
+                    "that is a decimal or a thousands mark. Give --decimal point or comma."
+                )
+        return None
+
+    def convert(self, name: str, cells: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+        """The column's values, and a mask of the cells that should be numbers and are not."""
+        column = self[name]
+        match column.kind:
+            case "unknown":
+                return pa.nulls(len(cells), pa.float64()), None
+            case "number":
+                cells = self._present(cells)
+                values = numbers.parse(cells, column.mark or self.mark or "point", column.unit)
+            case "flag":
+                cells = self._present(cells)
+                values = pc.index_in(pc.ascii_lower(cells), pa.array(["false", "true"]))
+                values = values.cast(pa.bool_())
+            case "date":
+                return dates.respell(self._present(cells), column.order or "dmy"), None
+            case _:
+                return _without(cells, ["", *self.options.missing]), None
+        if values.null_count == cells.null_count:
+            return values, None
+        return values, pc.and_(cells.is_valid(), values.is_null())
+
+    def _present(self, cells: pa.Array) -> pa.Array:
+        return _without(cells, self.missing_words)
+
+    def _given_kind(self, name: str) -> Kind:
+        job = self.job
+        if name in self.verbatim:
+            return "text"
+        if job and (name in job.ignore or (job.features and name not in self.named)):
+            return "unused"
+        return "unknown"
+
+    def _classify(self, column: Column, sample: pa.Array) -> None:
+        if not len(sample):
+            return
+        unit = numbers.unit_of(sample)
+        if self.job and self.job.types.get(column.name) == "number":
+            column.kind, column.unit = "number", unit or numbers.Unit()
+        elif 2 * pc.match_substring_regex(sample, r"^\d{17,}$").true_count > len(sample):
+            column.kind = "text"  # identifiers, which a float would round into one another
+        elif unit is not None:
+            column.kind, column.unit = "number", unit
+        elif not pc.match_substring_regex(sample, "(?i)^(true|false)$").false_count:
+            column.kind = "flag"
+        else:
+            column.kind = "date" if dates.needs_respelling(sample) else "text"
+        if unit_text := str(column.unit):
+            log.info("Reading column %r as numbers, without the unit %r.", column.name, unit_text)
+
+
+def _without(cells: pa.Array, words: list[str]) -> pa.Array:
+    absent = pc.is_in(cells, pa.array(words, pa.string()))
+    return pc.if_else(absent, None, cells) if absent.true_count else cells

@@ -1,0 +1,113 @@
+"""CSV and TSV: pyarrow parses the coming blocks on other threads while the model learns."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+
+import pyarrow as pa
+from pyarrow import csv
+
+from ..errors import UserError
+from .columns import Columns
+from .layout import Layout, find_layout
+from .numbers import MARKS
+from .options import DecimalMark
+from .streams import Input, line_blocks
+from .tables import Cells
+
+PARSERS = 2
+BLOCKS_AHEAD = 4
+
+
+def read_delimited(source: Input, columns: Columns) -> Iterator[Cells]:
+    blocks = line_blocks(source, columns.options.encoding, table=True)
+    first = next(blocks, b"")
+    layout = find_layout(first, source.name, columns.options, columns.named)
+    if layout.separator == ";":
+        columns.usual_mark = None
+    second = next(blocks, None)
+    # The first block is read as text. It shows which columns the rest can parse as numbers.
+    yield replace(_parse(first[layout.data_start :], layout, [], "point", []), last=not second)
+    with ThreadPoolExecutor(PARSERS, thread_name_prefix="csv") as pool:
+        coming: deque[Future[Cells]] = deque()
+        block = second
+        while block or coming:
+            while block and len(coming) < BLOCKS_AHEAD:
+                numeric, mark = columns.plain_numbers()
+                coming.append(
+                    pool.submit(_parse, block, layout, numeric, mark, columns.missing_words)
+                )
+                block = next(blocks, None)
+            yield replace(coming.popleft().result(), last=not (block or coming))
+
+
+def _parse(
+    block: bytes, layout: Layout, numeric: list[str], mark: DecimalMark, missing: list[str]
+) -> Cells:
+    """Parse the numeric columns at once if every cell allows it; otherwise leave all as text."""
+    if layout.spaced_quotes:
+        separator = layout.separator.encode()
+        block = re.sub(re.escape(separator) + b' +"', lambda _: separator + b'"', block)
+    if numeric:
+        with suppress(pa.ArrowInvalid):
+            types = dict.fromkeys(numeric, pa.float64())
+            return Cells(_read(block, layout, types, None, MARKS[mark], missing))
+    block.decode()  # raises the error that names the encoding
+    ragged: dict[int, str] = {}
+
+    def set_aside(row: csv.InvalidRow) -> str:
+        fault = f"{row.actual_columns} fields instead of {row.expected_columns}: {row.text[:80]!r}"
+        ragged[row.number - 1] = fault if row.text.strip(f'{layout.separator}" \t') else ""
+        return "skip"
+
+    _refuse_open_quote(block, layout.separator)
+    return Cells(_read(block or b"\n", layout, {}, set_aside, ".", []), ragged)
+
+
+def _read(
+    block: bytes,
+    layout: Layout,
+    types: dict[str, pa.DataType],
+    on_ragged_row: object,
+    decimal_mark: str,
+    missing: list[str],
+) -> dict[str, pa.Array]:
+    kept = {str(field): name for field, name in enumerate(layout.names) if name}
+    table = csv.read_csv(
+        pa.BufferReader(block),
+        csv.ReadOptions(
+            column_names=[str(field) for field in range(len(layout.names))],
+            use_threads=False,
+            block_size=len(block) + 1,
+        ),
+        csv.ParseOptions(
+            delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=on_ragged_row
+        ),
+        csv.ConvertOptions(
+            column_types={field: types.get(name, pa.string()) for field, name in kept.items()},
+            include_columns=list(kept),
+            null_values=missing,
+            decimal_point=decimal_mark,
+        ),
+    )
+    return {name: _whole(table[field]) for field, name in kept.items()}
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _refuse_open_quote(block: bytes, separator: str) -> None:
+    """A quote that never closes would swallow every row after it without a word."""
+    if b'"' not in block:
+        return
+    edge = b"[%s\r\n]" % re.escape(separator.encode())
+    for quoted in re.finditer(rb'"(?:(?<=^")|(?<=%s"))(?:[^"]++|"")*+("?)' % edge, block):
+        after = block[quoted.end() : quoted.end() + 1]
+        spans_lines = b"\n" in quoted[0] or b"\r" in quoted[0]
+        if spans_lines and not (quoted[1] and after in (b"", b"\r", b"\n", separator.encode())):
+            text = quoted[0].splitlines()[0][:60].decode(errors="replace")
+            raise UserError(f"The quote that opens at {text!r} never closes. Mend that line.")

@@ -1,0 +1,173 @@
+"""Finding the table in a text file: its separator, its header and its first data row."""
+
+import csv
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from ..errors import UserError
+from .numbers import MISSING_WORDS, looks_numeric
+from .options import FileOptions
+
+log = logging.getLogger("stream_lms.files")
+
+SAMPLE_LINES = 200
+# On a tie the earlier wins: commas also turn up inside the fields of the others.
+SEPARATORS = "\t;|,"
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    separator: str
+    names: list[str | None]  # one for each field of a row; None for a field to drop
+    data_start: int  # in bytes
+    spaced_quotes: bool  # as in `1, "a, b"`
+
+
+@dataclass(frozen=True, slots=True)
+class _Record:
+    cells: list[str]
+    start: int  # in bytes
+    end: int
+
+
+def comparable(name: str) -> str:
+    """A column name without the differences that a person would not count."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def spelt_as(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """`names`, with each that differs from a wanted name only in case spelt as that name."""
+    counts = Counter(map(comparable, names))
+    spellings = {comparable(name): name for name in wanted if name not in names}
+    return [spellings.get(comparable(n), n) if counts[comparable(n)] == 1 else n for n in names]
+
+
+def find_layout(block: bytes, file: str, options: FileOptions, wanted: Sequence[str]) -> Layout:
+    """The layout that the first lines show. `wanted` are the names that the options mention."""
+    lines = block.splitlines(keepends=True)[:SAMPLE_LINES]
+    separator = options.delimiter or _separator(lines)
+    records = _records(lines, separator)
+    if not records:
+        raise UserError(f"{file} has no rows.")
+    width = _usual_width(records)
+    body = [record.cells for record in records if len(record.cells) == width]
+    body = body[len(body) // 2 :]
+    header, first = _header_and_first_row(records, body, wanted[:1])
+    if options.columns:
+        names = _names(list(options.columns), body, "--columns")
+    elif header is None:
+        raise UserError(
+            f"{file} has no header: its first row is {_shown(first.cells)}. "
+            f"Name its {width} columns with --columns A,B,C."
+        )
+    else:
+        names = _names(spelt_as(header.cells, wanted), body, f"The header of {file}")
+    if (header or first) is not records[0]:
+        log.info("Skipped what stands above the table, from %s.", _shown(records[0].cells))
+    spaced = any(re.search(rb'%s +"[^"\r\n]+"' % re.escape(separator.encode()), x) for x in lines)
+    return Layout(separator, names, header.end if header else first.start, spaced)
+
+
+def _shown(cells: list[str]) -> str:
+    text = ", ".join(filter(None, cells))
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def _records(lines: list[bytes], separator: str) -> list[_Record]:
+    """The rows that hold anything."""
+    ends = [0, *accumulate(map(len, lines))]
+    reader = csv.reader(map(bytes.decode, lines), delimiter=separator, skipinitialspace=True)
+    records, start = [], 0
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells):
+                records.append(_Record(cells, start, ends[reader.line_num]))
+            start = ends[reader.line_num]
+    except csv.Error:
+        pass  # a very long field ends the sample
+    return records
+
+
+def _usual_width(records: list[_Record]) -> int:
+    """The commonest width; on a tie, that of the later rows."""
+    return Counter(len(record.cells) for record in reversed(records)).most_common(1)[0][0]
+
+
+def _separator(lines: list[bytes]) -> str:
+    """The candidate that cuts the most rows into equally many fields."""
+
+    def regular_rows(separator: str) -> int:
+        records = _records(lines, separator)
+        width = _usual_width(records) if records else 1
+        return sum(len(record.cells) == width for record in records) if width > 1 else 0
+
+    best = max(SEPARATORS, key=regular_rows)
+    return best if regular_rows(best) or regular_rows(" ") < len(lines) - 1 else " "
+
+
+def _header_and_first_row(
+    records: list[_Record], body: list[list[str]], target: Sequence[str]
+) -> tuple[_Record | None, _Record]:
+    """The header, if there is one, and the first record that could belong to the table."""
+    width = len(body[0])
+    used = sum(any(row[column] for row in body) for column in range(width))
+    wide = [r for r in records if len(r.cells) >= used - 1 and (len(r.cells) > 1 or width == 1)]
+    numeric = [
+        column
+        for column, cells in enumerate(zip(*body, strict=True))
+        if 2 * sum(map(looks_numeric, cells)) > sum(cell not in MISSING_WORDS for cell in cells)
+    ]
+
+    def is_data(cells: list[str]) -> bool:
+        if len(cells) != width or cells == [str(column) for column in range(width)]:
+            return False
+        present = [cells[column] for column in numeric if cells[column] not in MISSING_WORDS]
+        return bool(present) and all(map(looks_numeric, present))
+
+    # Titles, export details and group names all have fewer distinct cells than the header.
+    def merit(record: _Record) -> tuple[bool, int]:
+        names = {comparable(cell) for cell in record.cells if cell}
+        return any(comparable(name) in names for name in target), len(names)
+
+    first_data = next((row for row, record in enumerate(wide) if is_data(record.cells)), None)
+    above = wide[:first_data]
+    if first_data is None:
+        return max(above[:1] + [r for r in above if merit(r)[0]], key=merit), wide[0]
+    header = max([*above, *(r for r in wide if merit(r)[0])], key=merit, default=None)
+    if header is None or (not merit(header)[0] and 2 * merit(header)[1] < used):
+        return None, wide[first_data]
+    return header, wide[0]
+
+
+def _names(header: list[str], body: list[list[str]], origin: str) -> list[str | None]:
+    """A name for each field of the data rows."""
+    width = len(body[0])
+    filled = [any(row[column] for row in body) for column in range(width)]
+    while len(header) > width and not header[-1]:
+        header = header[:-1]
+    if len(header) < width and not any(filled[len(header) :]):
+        header = header + [""] * (width - len(header))
+    labelled = len({row[0] for row in body}) == len(body)
+    if len(header) == width - 1 and labelled and origin != "--columns":
+        header = ["", *header]  # R gives its row names no heading
+    if len(header) != width:
+        raise UserError(
+            f"{origin} has {len(header)} names, but most rows have {width} fields. "
+            "Check the separator (--separator), or name every field with --columns."
+        )
+    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
+        raise UserError(
+            f"{origin} has the name {repeated[0]!r} more than once. "
+            "Give each column its own name, in the file or with --columns."
+        )
+    names = [name or (f"column {i + 1}" if filled[i] else None) for i, name in enumerate(header)]
+    if not header[0] and filled[0] and labelled:
+        log.info("Left out the first column: it has no name, so it holds row names.")
+        names[0] = None
+    return names

@@ -1,0 +1,74 @@
+"""Parquet, a batch at a time."""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+import pyarrow as pa
+from pyarrow import parquet, types
+
+from ..errors import UserError
+from .columns import Columns
+from .layout import spelt_as
+from .streams import Input
+from .tables import Cells
+
+log = logging.getLogger("stream_lms.files")
+
+BATCH_CELLS = 2**18
+
+
+def read_parquet(source: Input, columns: Columns) -> Iterator[Cells]:
+    with ExitStack() as stack:
+        stream = source.stream
+        if source.size is None or stream is not source.stored:
+            # Parquet is read from its end, which a pipe or a gzip stream cannot do.
+            stream = stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(source.stream, stream)
+        try:
+            file = parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
+            fields = _usable_fields(file.schema_arrow)
+            names = spelt_as(fields, columns.named)
+            size = BATCH_CELLS // max(len(fields), 1) + 1
+            for batch in file.iter_batches(size, use_threads=False):
+                table = _flattened(pa.Table.from_batches([batch]))
+                yield Cells(
+                    {
+                        name: _plain(table[field].combine_chunks(), name in columns.verbatim)
+                        for field, name in zip(fields, names, strict=True)
+                    }
+                )
+        except (pa.ArrowException, OSError, KeyError) as error:
+            raise UserError(f"{source.name} is not a readable Parquet file: {error}") from None
+
+
+def _flattened(table: pa.Table) -> pa.Table:
+    """Nested fields as columns named a.b, as in messages."""
+    while any(map(types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table
+
+
+def _usable_fields(schema: pa.Schema) -> list[str]:
+    usable = []
+    for field in _flattened(schema.empty_table()).schema:
+        if types.is_nested(field.type) or "binary" in str(field.type):
+            log.info("Left out column %r: it holds %s.", field.name, field.type)
+        elif not field.name.startswith("__index_level_"):  # pandas' unnamed row labels
+            usable.append(field.name)
+    return usable
+
+
+def _plain(column: pa.Array, verbatim: bool) -> pa.Array:
+    """The column as float64, bool, timestamp or string."""
+    if types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if types.is_duration(column.type):
+        return pa.compute.divide(column, pa.scalar(1, pa.duration("s")))
+    if types.is_boolean(column.type) or types.is_timestamp(column.type):
+        return column
+    if types.is_floating(column.type) or (types.is_integer(column.type) and not verbatim):
+        return column.cast(pa.float64(), safe=False)
+    return column.cast(pa.string())

@@ -1,0 +1,64 @@
+"""Any file that `replay` and `produce` accept, as batches for the engine."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+
+from ..engine.batches import Messages, Rows
+from ..engine.job import Job
+from ..errors import UserError
+from . import recording
+from .columns import Columns
+from .delimited import read_delimited
+from .jsonlines import read_json_lines
+from .options import FileOptions
+from .streams import Input, Source, open_input
+from .tables import typed_rows
+
+# Told the rows read so far, and the fraction of the file where that is known.
+Progress = Callable[[int, float | None], None]
+
+_PACKED = {
+    b"PK\x03\x04": "a workbook or a zip archive. Save or unpack it as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save it as CSV",
+    b"\xfd7zXZ\x00": "compressed with xz. Unpack it, or pipe it in with - as the file",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or pipe it in with - as the file",
+    b"BZh9": "compressed with bzip2. Unpack it, or pipe it in with - as the file",
+}
+
+
+def read_batches(
+    path: Source,
+    options: FileOptions,
+    progress: Progress | None = None,
+    *,
+    job: Job | None = None,
+    verbatim: Collection[str] = (),
+) -> Iterator[Rows | Messages]:
+    """Rows of a table, or messages of JSON Lines or a recording. `-` is standard input.
+
+    Columns in `verbatim` stay text. With a `job`, so do its keys, ids and unused columns.
+    """
+    with open_input(path) as source:
+        rows = 0
+        for batch in _reader(source, Columns(options, job, verbatim)):
+            yield batch
+            rows += len(batch.offset)
+            if progress is not None:
+                progress(rows, source.fraction_read())
+
+
+def _reader(source: Input, columns: Columns) -> Iterator[Rows | Messages]:
+    head, encoding = source.head, columns.options.encoding
+    for magic, what in _PACKED.items():
+        if head.startswith(magic):
+            raise UserError(f"{source.name} is {what}.")
+    if head.startswith(recording.MAGIC):
+        return recording.read_recording(source)
+    if head.startswith(b"PAR1\x15"):
+        from .parquet import read_parquet
+
+        return typed_rows(read_parquet(source, columns), columns)
+    named_json = re.search(r"\.(jsonl?|ndjson)(\.gz)?$", source.name, re.IGNORECASE)
+    if named_json or re.match(r'\ufeff?[\s\[]*\{\s*["}]', head.decode(encoding, "replace")):
+        return read_json_lines(source, encoding)
+    return typed_rows(read_delimited(source, columns), columns)
