@@ -120,12 +120,15 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
             max_poll_interval_ms=30_000,
             retry_backoff_ms=100,  # also how long an idle poll sleeps
         )
-        self._consumer.subscribe(assignor.topics, listener=self)
         self._thread = threading.Thread(target=self._stay, name="group member", daemon=True)
         self._thread.start()
 
     def _stay(self) -> None:
         try:
+            self._consumer.subscribe(self._assignor.topics, listener=self)
+            # Without this the client rebalances again on first hearing of the partitions.
+            for topic in self._assignor.topics:
+                self._consumer.partitions_for_topic(topic)
             while not self._leaving.is_set():
                 self._consumer.poll(timeout_ms=300)
                 if time.time() - self._health.heartbeat > STUCK_SECONDS:
@@ -146,6 +149,10 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         if self._error is not None:
             raise self._error
         return self._grant
+
+    def has_lost(self, grant: Grant) -> bool:
+        latest = self._previous
+        return latest is None or not grant.tenures.items() <= latest.tenures.items()
 
     @contextmanager
     def holding(self) -> Iterator[Grant | None]:
@@ -184,6 +191,9 @@ class Alone:
     """With --state-dir there is no group: the folder's lock makes this process the owner."""
 
     grant: Grant | None = Grant({0: 0})
+
+    def has_lost(self, grant: Grant) -> bool:
+        return False
 
     @contextmanager
     def holding(self) -> Iterator[Grant | None]:

@@ -132,7 +132,7 @@ class Loop:
             try:
                 self._restore(gained)
             except UserError as error:
-                if self._member.grant is not grant:  # another member may have been writing
+                if self._member.has_lost(grant):  # so another may have been writing meanwhile
                     raise KafkaError("the group changed during a restore") from error
                 raise
         elif not grant.tenures and (held or self._grant is None):
