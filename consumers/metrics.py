@@ -63,7 +63,7 @@ def _one_of(states: Sequence[str], current: str) -> dict[str, float]:
 
 
 def _commonest_stage(status: Status) -> dict[str, float]:
-    return _one_of(STAGES, max(STAGES, key=lambda stage: status.stages.get(stage, 0)))
+    return _one_of(STAGES, status.stage)
 
 
 def _loss_parts(model: ModelStatus) -> dict[str, float]:
@@ -208,7 +208,7 @@ class HealthCollector(Collector):
         statuses = health.statuses
         every_model = (model for status in statuses for model in status.models)
         busiest = sorted(every_model, key=attrgetter("learned"), reverse=True)[:MAX_KEYS]
-        engines = [(_label("partition", getattr(s, "partition", None)), s) for s in statuses]
+        engines = [(_label("partition", status.partition), status) for status in statuses]
         models = [(_label("key", model.key), model) for model in busiest]
         lags = [
             ({"topic": topic, "partition": str(partition)}, lag)
