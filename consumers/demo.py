@@ -1,0 +1,138 @@
+"""`stream-lms demo`: a simulated plant, through an embedded broker, into the real consumer.
+
+The command line imports this module for its options, so the rest is imported late.
+"""
+
+import itertools
+import tempfile
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from stream_lms.engine.job import Job
+from stream_lms.engine.status import Status
+from stream_lms.errors import UserError
+
+from .connection import Connection
+from .health import Health
+from .options import ConsumeOptions
+
+# Slow enough that a scrape every five seconds sees each stage.
+FEED_SPEED = 0.1
+PATIENCE_SECONDS = 120
+OUTPUT_TOPIC = "predictions"
+
+
+class DemoOptions(Struct, frozen=True, kw_only=True):
+    """Where the demo shows itself."""
+
+    metrics_port: Annotated[
+        int, Meta(description="Serve /metrics on this port; 0 takes a free one.")
+    ] = 0
+    feed: Annotated[
+        str | None,
+        Meta(
+            description="Only send the simulated readings, until stopped, "
+            "to the topic 'sensors' of the broker at this HOST:PORT."
+        ),
+    ] = None
+
+
+def demo(options: DemoOptions) -> dict[str, Any] | None:
+    """Run to the end and return the consumer's summary. With `feed`, run until stopped."""
+    if options.feed is None:
+        return _show(options.metrics_port)
+    from . import clients, demo_feed
+
+    connection = Connection(bootstrap=options.feed)
+    with closing(clients.admin(connection)) as admin:
+        clients.ensure_topic(admin, demo_feed.TOPIC)
+    for _ in _send(connection, itertools.count(), FEED_SPEED):
+        pass
+    return None
+
+
+def _show(metrics_port: int) -> dict[str, Any]:
+    from rich.console import Console
+
+    from . import demo_feed, demo_view, endpoint
+    from .consume import consume
+
+    console, health, stop = Console(highlight=False, soft_wrap=True), Health(), threading.Event()
+    history: list[Status] = []
+    with (
+        _embedded_broker() as connection,
+        endpoint.serve(health, port=metrics_port) as port,
+        tempfile.TemporaryDirectory(prefix="stream-lms-demo-") as state_dir,
+        ThreadPoolExecutor(1) as background,
+    ):
+        console.print(
+            f"Learning a cooling plant's power from {len(demo_feed.SENSORS)} simulated sensors. "
+            f"The plant changes after {demo_feed.ROWS_BETWEEN_DRIFTS:,} readings.\n"
+            f"Broker: {connection.bootstrap}   Metrics: http://127.0.0.1:{port}/metrics"
+        )
+        job = Job(target=demo_feed.TARGET)
+        where = ConsumeOptions(
+            topic=demo_feed.TOPIC, output_topic=OUTPUT_TOPIC, state_dir=state_dir
+        )
+        consumer = background.submit(consume, job, connection, where, health=health, stop=stop)
+
+        def caught_up(sent: int) -> Status:
+            """Waiting keeps the feed from running ahead while the kernels compile."""
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            while not (statuses := health.statuses) or statuses[0].learned < sent:
+                if consumer.done() or time.monotonic() > deadline:
+                    raise consumer.exception(0) or UserError("the demo's consumer stopped early")
+                time.sleep(0.01)
+            return statuses[0]
+
+        try:
+            with demo_view.watching(console) as show:
+                for sent in _send(connection, range(2), speed=1):
+                    history.append(caught_up(sent))
+                    show(history)
+        finally:
+            stop.set()
+        summary = consumer.result()
+    console.print(f"Stages: {demo_view.journey(history)}")
+    return summary
+
+
+def _send(connection: Connection, regimes: Iterable[int], speed: float) -> Iterator[int]:
+    """Yields the number of readings that the broker has, at each tick."""
+    from stream_lms.engine.encoding import json_messages
+
+    from . import clients, demo_feed, sending
+
+    sent = 0
+    with closing(clients.producer(connection)) as producer:
+        sender = sending.Sender(producer)
+        for readings in demo_feed.paced(regimes, speed):
+            sender.send(demo_feed.TOPIC, json_messages(readings))
+            sender.flush()
+            sent += len(readings)
+            yield sent
+
+
+@contextmanager
+def _embedded_broker() -> Iterator[Connection]:
+    """librdkafka's in-process cluster, which speaks Kafka's protocol on loopback."""
+    from .demo_feed import TOPIC
+
+    try:
+        from confluent_kafka import Producer
+    except ImportError:
+        raise UserError(
+            "the demo's broker needs the demo extra: pip install confluent-kafka"
+        ) from None
+    cluster = Producer({"test.mock.num.brokers": 1, "log_level": 0})  # lives as long as this name
+    for topic in (TOPIC, OUTPUT_TOPIC):  # asking about a topic makes it
+        (broker,) = cluster.list_topics(topic, timeout=10).brokers.values()
+    # This broker sits out a fetch's whole wait even when a message arrives.
+    settings = {"api_version": "2.3", "fetch_max_wait_ms": "15"}
+    yield Connection(bootstrap=f"{broker.host}:{broker.port}", client_setting=settings)

@@ -1,0 +1,98 @@
+"""The demo's progress: a live panel in a terminal, and plain lines anywhere else."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.panel import Panel
+from rich.table import Table
+from rich.text import Text
+
+from stream_lms.engine.status import Status
+
+STAGES = {
+    "I": ("steady progress", "bright_blue"),
+    "II": ("near the optimum", "yellow"),
+    "III": ("converged", "green"),
+}
+BLOCKS = " ▁▂▃▄▅▆▇█"
+CHART_HEIGHT = 7
+WIDEST = 100
+
+Show = Callable[[Sequence[Status]], None]
+
+
+@contextmanager
+def watching(console: Console) -> Iterator[Show]:
+    """Yields a function to call with the history whenever it has grown."""
+    if not console.is_interactive:
+        yield _Lines(console)
+        return
+    with Live(console=console, auto_refresh=False) as live:
+        yield lambda history: live.update(panel(history, min(console.width, WIDEST)), refresh=True)
+
+
+def journey(history: Sequence[Status]) -> str:
+    """The stages passed through, such as `I → II → III → drift → I`."""
+    steps = []
+    for drifts, since_drift in groupby(history, key=lambda status: status.drifts):
+        steps += ["drift"] if drifts else []
+        steps += [stage for stage, _ in groupby(status.stage for status in since_drift)]
+    return " → ".join(steps)
+
+
+def panel(history: Sequence[Status], width: int) -> Panel:
+    now = history[-1]
+    figures = Table.grid(padding=(0, 2))
+    figures.add_column(style="dim", no_wrap=True)
+    figures.add_row("learned", f"{now.learned:,} samples")
+    figures.add_row("loss", f"{now.loss:.4g}")
+    figures.add_row("stage", Text(_stage(now), style=f"bold {STAGES[now.stage][1]}"))
+    figures.add_row("so far", journey(history))
+    figures.add_row("advice", Text(now.models[0].diagnostics.advice if now.models else ""))
+    legend = Text("  ").join(Text(f"█ {name}", colour) for name, (_, colour) in STAGES.items())
+    body = Group(*_chart(history, width - 12), "", figures)
+    return Panel(body, title="loss over time, by stage", subtitle=legend, width=width)
+
+
+def _stage(status: Status) -> str:
+    return f"{status.stage}: {STAGES[status.stage][0]}"
+
+
+def _chart(history: Sequence[Status], width: int) -> Iterator[Text]:
+    """Bars on a logarithmic scale, thinned to fit the width."""
+    known = [status for status in history if 0 < status.loss < math.inf]
+    if not known:
+        return
+    bars = min(len(known), max(width, 1))
+    shown = [known[bar * len(known) // bars] for bar in range(bars)]
+    low, high = min(s.loss for s in known) / 2, max(s.loss for s in known)
+    heights = [CHART_HEIGHT * math.log(s.loss / low) / math.log(high / low) for s in shown]
+    for level in reversed(range(CHART_HEIGHT)):
+        mark = {CHART_HEIGHT - 1: f"{high:.0f}", 0: f"{low:.0f}"}.get(level, "")
+        line = Text.assemble((f"{mark:>7} ", "dim"), no_wrap=True)
+        for status, height in zip(shown, heights, strict=True):
+            eighths = round(8 * min(max(height - level, 0), 1))
+            line.append(BLOCKS[eighths], STAGES[status.stage][1])
+        yield line
+
+
+class _Lines:
+    """A line for each change of stage, and one a second in between."""
+
+    def __init__(self, console: Console) -> None:
+        self.console = console
+        self.shown = Status()
+        self.next_line = 0.0
+
+    def __call__(self, history: Sequence[Status]) -> None:
+        now = history[-1]
+        drifted = now.drifts > self.shown.drifts
+        if drifted or now.stage != self.shown.stage or time.monotonic() >= self.next_line:
+            line = f"learned {now.learned:>6,}   loss {now.loss:>9.4g}   stage {_stage(now)}"
+            self.console.out(line + ("   drift noticed" if drifted else ""), highlight=False)
+            self.shown, self.next_line = now, time.monotonic() + 1
