@@ -1,0 +1,61 @@
+"""What the charts draw, worked out from the statuses that a replay kept."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from math import nan
+from typing import Self
+
+import numpy as np
+
+from ..arrays import Floats
+from ..engine.status import ModelStatus, Status
+
+# A window of fewer samples draws the noise instead of the trend.
+SHORTEST_WINDOW = 25
+WINDOWS_IN_A_RUN = 150
+
+
+@dataclass(frozen=True, slots=True)
+class Curves:
+    """Every array has an entry for each status of the history."""
+
+    history: Sequence[Status]
+
+    @classmethod
+    def since_start(cls, history: Sequence[Status]) -> Self:
+        return cls([Status(), *history])
+
+    def of(self, read: Callable[[Status], float]) -> Floats:
+        return np.array([read(status) for status in self.history], dtype=np.float64)
+
+    def of_model(self, key: str | None, read: Callable[[ModelStatus], float]) -> Floats:
+        """NaN while the key was not among the busiest."""
+        return self.of(lambda status: next((read(m) for m in status.models if m.key == key), nan))
+
+    @property
+    def samples(self) -> Floats:
+        return self.of(lambda status: status.learned)
+
+    def rmse(self, baseline: str | None = None) -> Floats:
+        """Over a trailing window, for the model or for a baseline."""
+        scored = self.of(lambda status: status.scored)
+        total = self.of(
+            lambda s: s.baseline_squared_error.get(baseline, 0) if baseline else s.squared_error
+        )
+        window = max(SHORTEST_WINDOW, scored.max(initial=0) / WINDOWS_IN_A_RUN)
+        start = np.maximum(np.searchsorted(scored, scored - window, side="right") - 1, 0)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.sqrt((total - total[start]) / (scored - scored[start]))
+
+    def stages(self) -> list[tuple[str, int, int]]:
+        """Each stretch in one stage, with the samples at which it began and ended."""
+        stretches = []
+        for stage, group in groupby(pairwise(self.history), key=lambda pair: pair[1].stage):
+            pairs = list(group)
+            stretches.append((stage, pairs[0][0].learned, pairs[-1][1].learned))
+        return stretches
+
+    def drifts(self) -> list[int]:
+        """The samples by which a drift had been noticed."""
+        return [now.learned for before, now in pairwise(self.history) if now.drifts > before.drifts]

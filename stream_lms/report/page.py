@@ -1,0 +1,104 @@
+"""Fill the report's template."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from math import nan
+from operator import attrgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from ..engine.status import ModelStatus
+from ..engine.summary import summarise
+from ..snapshots import replacing
+from . import charts
+from .curves import Curves
+
+if TYPE_CHECKING:
+    from ..files.replay import Replay
+
+MOST_WEIGHTS = 1000
+MOST_SPARKLINES = 50
+PREDICTIONS_SHOWN = 150
+
+
+@dataclass(frozen=True, slots=True)
+class Weight:
+    """A row of the table. The range leaves out the first, wild estimates."""
+
+    name: str | None  # None for the intercept
+    value: float
+    sparkline: Markup | None = None
+    low: float = nan
+    high: float = nan
+
+
+def write_report(path: str | Path, replay: Replay) -> None:
+    """Write one page that needs no script, no network and no other file."""
+    page = render(replay)
+    with replacing(path) as file:
+        file.write(page.encode())
+
+
+def render(replay: Replay) -> str:
+    curves = Curves.since_start(replay.history)
+    busiest = next(iter(replay.status.models), None)
+    diagnosed = replay.job.diagnose is not False
+    templates = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["number"] = charts.number
+    templates.filters["count"] = "{:,}".format
+    return templates.get_template("page.html").render(
+        replay=replay,
+        summary=summarise([replay.status]),
+        colours=charts.COLOURS,
+        diagnosed=diagnosed,
+        model=busiest,
+        loss=charts.loss(curves, shaded=diagnosed),
+        predictions=charts.predictions(replay.recent, PREDICTIONS_SHOWN),
+        **({} if busiest is None else _about_model(curves, busiest)),
+    )
+
+
+def _about_model(curves: Curves, model: ModelStatus) -> dict[str, Any]:
+    def chart(*figures: str) -> Markup | None:
+        lines = {
+            name: curves.of_model(model.key, attrgetter(f"diagnostics.{name}")) for name in figures
+        }
+        return charts.over_time(curves.samples, lines)
+
+    return {
+        "step": chart("suggested_step", "step"),
+        "parts": chart("noise", "variance", "bias_squared"),
+        "weights": list(islice(_weights(curves, model), MOST_WEIGHTS + 1)),
+    }
+
+
+def _weights(curves: Curves, model: ModelStatus) -> Iterator[Weight]:
+    samples = curves.samples
+
+    def traced(name: str | None, value: float) -> Weight:
+        values = curves.of_model(
+            model.key, lambda seen: seen.intercept if name is None else seen.weights.get(name, nan)
+        )
+        known = values[np.isfinite(values)]
+        if len(known) < 2:
+            return Weight(name, value)
+        settled = known[len(known) // 20 :]
+        low, high = settled.min(), settled.max()
+        return Weight(name, value, charts.sparkline(samples, values, low, high), low, high)
+
+    yield traced(None, model.intercept)
+    for place, (name, value) in enumerate(model.weights.items()):
+        yield traced(name, value) if place < MOST_SPARKLINES else Weight(name, value)
