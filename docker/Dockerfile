@@ -1,0 +1,26 @@
+# From the repository's root: docker build -f docker/Dockerfile -t stream-lms .
+FROM python:3.11-slim AS base
+
+# numba keys its cache on the processor, so kernels compiled for the build machine's would be
+# compiled again on any other. Naming one keeps the cache valid wherever the image runs.
+ARG CPU=generic
+ENV NUMBA_CPU_NAME=$CPU \
+    NUMBA_CPU_FEATURES="" \
+    NUMBA_CACHE_DIR=/var/cache/stream-lms \
+    PATH=/opt/stream-lms/bin:$PATH
+
+FROM base AS build
+COPY . /source
+RUN python -m venv --without-pip /opt/stream-lms \
+    && pip --python /opt/stream-lms/bin/python install --no-cache-dir "/source[demo]"
+RUN python /source/docker/compile_kernels.py
+
+FROM base
+RUN useradd --uid 10001 --create-home stream-lms
+COPY --from=build /opt/stream-lms /opt/stream-lms
+# numba ignores a cache that it cannot write to. Group 0 is what `--user UID` runs as.
+COPY --from=build --chown=10001:0 --chmod=775 /var/cache/stream-lms /var/cache/stream-lms
+USER 10001
+WORKDIR /home/stream-lms
+ENTRYPOINT ["stream-lms"]
+CMD ["--help"]
