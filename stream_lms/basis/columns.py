@@ -55,7 +55,7 @@ class ColumnBasis(ABC):
         self.reserve(int(slots.max(initial=0)) + 1)
         out = np.empty((len(values), self.width))
         # One array type for every caller: each other type would be compiled afresh.
-        values, slots = np.require(values, np.float64, "CW"), np.require(slots, np.int64, "CW")
+        values, slots = np.array(values, np.float64), np.array(slots, np.int64)
         self.fill(values, slots, learn, out)
         return out
 

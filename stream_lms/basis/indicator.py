@@ -110,7 +110,7 @@ class Indicator(Basis):
             codes = np.fromiter(map(code_of.__getitem__, values), np.int64, table.rows)
             rows = np.flatnonzero(codes >= 0)
             flags[codes[rows], rows] = 1.0
-            own = [at for at, owner in enumerate(owners.values()) if owner == column]
+            own = np.flatnonzero([owner == column for owner in owners.values()])
             flags[np.ix_(own, np.flatnonzero(codes == missing))] = math.nan
         kept = [name for name in table.names if name not in columns]
         return joined(table, kept, list(owners), flags.T)

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from math import isnan, nan
+from typing import Self
+
 from ..arrays import Floats
+from ..errors import UserError
 from ..kernels.core import Rule
-from ..kernels.rls import Factors
 from ..kernels.state import DENSE_WIDTH
 from .base import LinearModel
+from .fit import Fit, Statistics
+from .frames import canonical
 from .parameters import within
+
+MAX_WINDOW = 100_000
 
 
 class RLSRegressor(LinearModel):
@@ -18,11 +25,18 @@ class RLSRegressor(LinearModel):
     forgetting
         Each row discounts all earlier ones by this factor; 1 remembers everything.
     l2
-        The ridge λ, in the caller's units. The intercept has none.
+        The ridge λ, in the caller's units. The intercept has none, and it is never forgotten.
     fit_intercept
         Learn a constant term.
     diagnose
         Keep the evidence for `diagnostics`.
+    window
+        Fit only the last so many rows, which the model then keeps.
+    process_noise
+        Let each weight take a random step after every row, as in a Kalman filter. This is the
+        step's variance over the noise's.
+    robust
+        Set sensor faults aside, and give outlying targets little weight.
     max_features
         A row that would take the model past this many features is refused.
 
@@ -38,6 +52,9 @@ class RLSRegressor(LinearModel):
     forgetting: float
     l2: float
     diagnose: bool
+    window: int | None
+    process_noise: float
+    robust: bool
     _past_max_features = " or use LMSRegressor, whose cost grows only with the features present"
 
     def __init__(
@@ -47,30 +64,94 @@ class RLSRegressor(LinearModel):
         fit_intercept: bool = True,
         diagnose: bool = True,
         *,
+        window: int | None = None,
+        process_noise: float = 0.0,
+        robust: bool = False,
         max_features: int = 1000,
     ) -> None:
         self._keep(locals())
 
     @property
     def _mutable_attributes(self) -> set[str]:
-        return {"forgetting", "max_features"}
+        return {"forgetting", "process_noise", "max_features"}
 
     def _settings(self) -> dict[str, float]:
-        within("max_features", self.max_features, high=DENSE_WIDTH)
+        if self.max_features >= DENSE_WIDTH:
+            raise UserError(
+                f"RLS holds at most {DENSE_WIDTH - 1:,} features, as its cost grows with their "
+                "square: use LMSRegressor"
+            )
+        window = 0 if self.window is None else within("window", self.window, 1, MAX_WINDOW, "[]")
+        if window % 1:
+            raise UserError(f"window must be a whole number of rows, not {self.window!r}")
+        if window and (self.forgetting != 1 or self.process_noise):
+            raise UserError("a window cannot be combined with forgetting or process_noise")
         return {
             "rule": Rule.RLS,
             "forgetting": within("forgetting", self.forgetting, high=1, ends="(]"),
             "ridge": within("l2", self.l2),
             "fit_intercept": bool(self.fit_intercept),
             "diagnose": bool(self.diagnose),
+            "window": window,
+            "process_noise": within("process_noise", self.process_noise, high=1e100),
+            "robust": bool(self.robust),
+            "guarded": bool(self.robust),
         }
 
     def _coefficients(self) -> Floats:
-        factors, coefficients = (
-            self.bank.section(Factors, self.slot),
-            super()._coefficients().copy(),
+        fit = Fit(self.bank, self.slot)
+        return fit.solve(fit.solution)
+
+    @property
+    def statistics(self) -> Statistics:
+        """Standard errors, R² and the noise, over the rows that the model remembers."""
+        return Fit(self.bank, self.slot).statistics()
+
+    @property
+    def noise_precision(self) -> float:
+        """The maximum-likelihood β: the rows remembered over their sum of squared residuals."""
+        return self.statistics.noise_precision
+
+    def summary(self) -> str:
+        """A table of the coefficients with their standard errors, and how well they fit."""
+        from river.utils.pretty import print_table
+
+        fit = self.statistics
+        terms = [(str(name), w, fit.standard_errors[name]) for name, w in self.weights.items()]
+        if self.fit_intercept:
+            terms.insert(0, ("Intercept", self.intercept, fit.intercept_standard_error))
+        columns = [
+            [name if name.isprintable() else ascii(name) for name, _, _ in terms],
+            [_figure(weight, 6) for _, weight, _ in terms],
+            [_figure(error, 3) for _, _, error in terms],
+            [_figure(weight / error if error else nan, 3) for _, weight, error in terms],
+        ]
+        table = print_table(["Feature", "Weight", "Std. error", "t"], columns) if terms else ""
+        return (
+            f"{table}\n{fit.rows:,.0f} rows, R² {_figure(fit.r2, 4)}, "
+            f"residual standard deviation {_figure(fit.residual_deviation, 4)}"
         )
-        solution, upper, width = factors.solution, factors.upper, int(factors.started)
-        for i in reversed(range(width)):
-            coefficients[i] = solution[i] - upper[i, i + 1 : width] @ coefficients[i + 1 : width]
-        return coefficients
+
+    def merge(self, other: RLSRegressor) -> Self:
+        """Become the model of this one's rows and the other's. The other does not change.
+
+        A feature that one of them never met was 0 in its rows. The ridge counts once.
+        """
+        for model in (self, other):
+            if not isinstance(model, RLSRegressor):
+                raise UserError(f"only an RLSRegressor can be merged, not {type(model).__name__}")
+            if model.forgetting != 1 or model.window or model.process_noise or model.robust:
+                raise UserError(
+                    "forgetting, window, process_noise and robust make a fit depend on the order "
+                    "of its rows, so such models cannot be merged"
+                )
+        if (self.l2, self.fit_intercept) != (other.l2, other.fit_intercept):
+            raise UserError("models to merge need the same l2 and fit_intercept")
+        if other.learned:
+            self.bank.add_features(canonical(other.bank.names))
+            Fit(self.bank, self.slot).merge(Fit(other.bank, other.slot))
+        return self
+
+
+def _figure(value: float, digits: int) -> str:
+    return "-" if isnan(value) else f"{value:.{digits}g}"

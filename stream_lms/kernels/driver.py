@@ -21,7 +21,7 @@ from .gradient import learn_gradient
 from .guard import Verdict, guard_of, suspects_of, vet
 from .intervals import bounds, calibrate
 from .lanes import Vector, dot
-from .rls import learn_rls, predict_rls
+from .rls import learn_rls, predict_rls, release_suspects
 from .scaling import rescale, scales_of
 from .state import Model
 
@@ -123,5 +123,7 @@ def _set_aside(model: Model, verdict: Verdict) -> None:
                 core.mean[i] = row_of(model).x[i]
         if scales_of(model).active:
             rescale(model)
+        elif row_of(model).rule == Rule.RLS.value:
+            release_suspects(model)
         if row_of(model).rule == Rule.ADAPTIVE.value:
             withdraw_adaptive(model)

@@ -1,96 +1,116 @@
-"""Recursive least squares by square-root-free Givens rotations (Gentleman, 1973).
-
-The state is `ΦᵀΦ + λI = UᵀDU`, with `U` unit upper triangular, and `z = Uw`. No covariance is
-ever formed, so bad scaling and collinearity cost half the digits that they would.
-"""
+"""Recursive least squares, and its ways of letting go: forgetting, process noise, a window."""
 
 from __future__ import annotations
 
-from .compiling import kernel
-from .core import Rule, core_of, row_of
-from .lanes import Matrix, Vector, blocks, dot, indices, larger, smaller, where
-from .state import Model, section
+from typing import Annotated
+
+from .compiling import inlined, kernel
+from .core import core_of, row_of
+from .givens import (
+    ROUNDING,
+    add_ridge,
+    back_substitute,
+    factors_of,
+    leverage,
+    loosen,
+    project,
+    rotate,
+    rotation_of,
+    start,
+    tally,
+)
+from .gradient import _track_median
+from .guard import suspects_of
+from .lanes import Matrix, Vector, all_of, blocks, dot, lanes, larger, root, smaller, where
+from .state import Model, Optional, section
 
 FLOOR = 0.01  # of the most that was ever known about a direction
 TINY = 1e-140
+EXACT_WIDTH = 16  # past it, work that costs O(d³) is saved up for every few rows
+OUTLIER = 5.0  # median absolute errors
 
 
 class RLSSettings:
     forgetting: float
     ridge: float
-    projected: Vector  # U⁻ᵀx
-    remainder: Vector
+    process_noise: float
+    window: float
+    robust: float
 
 
-class Factors:
-    started: float  # entries whose prior is set
-    diagonal: Vector
-    upper: Matrix  # without its unit diagonal
-    solution: Vector
-    magnitude: Vector
+class Memory(Optional):
+    """Active with forgetting; the scalars are always there."""
+
+    error_energy: float
+    error_scale: float  # of a robust model, when its past was last marked down
     peak: Vector
     excitation: Vector
     correlation: Vector
-    error_energy: float
+
+
+class Window(Optional):
+    next: float
+    peak_squares: float
+    peak: Vector  # of the diagonal, since the last rebuild
+    rows: Annotated[Matrix, lambda plan: (int(plan.window), plan.capacity)]
+    targets: Annotated[Vector, lambda plan: (int(plan.window),)]
+    weights: Annotated[Vector, lambda plan: (int(plan.window),)]
 
 
 rls_settings_of = section(RLSSettings, shared=True)
-factors_of = section(Factors, when=lambda plan: plan.rule == Rule.RLS)
+memory_of = section(Memory, when=lambda plan: 0 < plan.forgetting < 1)
+window_of = section(Window, when=lambda plan: plan.window)
 
 
-@kernel
+@inlined
 def predict_rls(model: Model) -> float:
-    """`xᵀw = (U⁻ᵀx)ᵀz`. Leaves `U⁻ᵀx` for `learn_rls`."""
-    factors, settings, x = factors_of(model), rls_settings_of(model), row_of(model).x
-    if not factors.started:
-        for j in blocks(model.width):
-            settings.projected[j] = x[j]
-        return dot(core_of(model).weights, x, model.width)
-    projected, forgetting = settings.projected, settings.forgetting
-    tolerance = 1e-12 if forgetting == 1.0 else larger(1e-12, 1e-15 / (1.0 - forgetting))
-    for j in blocks(model.width):
-        projected[j] = x[j]
-    for i in range(model.width):
-        # What is left of a collinear feature is rounding error.
-        if abs(projected[i]) <= tolerance * larger(factors.magnitude[i], abs(x[i])):
-            projected[i] = 0.0
-            continue
-        pivot, upper = projected[i], factors.upper[i]
-        for j in blocks(model.width, i + 1):
-            projected[j] -= pivot * upper[j]
-    return dot(projected, factors.solution, model.width)
+    """`xᵀw = (U⁻ᵀx)ᵀz`. Leaves the row projected for `learn_rls`."""
+    factors, forgetting = factors_of(model), rls_settings_of(model).forgetting
+    tolerance = ROUNDING if forgetting == 1.0 else larger(ROUNDING, 1e-15 / (1.0 - forgetting))
+    project(model, row_of(model).x, tolerance)
+    solution = factors.solution if factors.started else core_of(model).weights
+    return dot(rotation_of(model).projected, solution, model.width)
 
 
 @kernel
-def learn_rls(model: Model, target: float, error: float, weight: float) -> None:
-    """Rotate the row into the factors. `predict_rls` must have seen the same row."""
-    factors, settings, x = factors_of(model), rls_settings_of(model), row_of(model).x
-    for i in range(int(factors.started), model.width):
-        factors.diagonal[i] = settings.ridge if i else 0.0
-        factors.solution[i] = core_of(model).weights[i]
-    factors.started = model.width
-    projected, remainder = settings.projected, settings.remainder
-    for j in blocks(model.width):
-        factors.magnitude[j] = larger(settings.forgetting * factors.magnitude[j], abs(x[j]))
-        remainder[j] = x[j]
-    if settings.forgetting < 1.0:
+def learn_rls(model: Model, target: float, error: float, weight: float) -> float:
+    """Learn the row that `predict_rls` saw. Returns the noise's share of its error's variance."""
+    factors, settings, row = factors_of(model), rls_settings_of(model), row_of(model)
+    if factors.started < model.width:
+        if not factors.started:
+            factors.ridge = settings.ridge
+        start(model, factors.ridge)
+    if settings.robust:
+        weight *= _credence(model, error)
+    if memory_of(model).active:
         _forget(model, error)
-    for i in range(model.width):
-        pivot, before = projected[i], factors.diagonal[i]
-        after = before + weight * pivot * pivot
-        if not pivot or not after:
-            continue
-        keep, take = before / after, weight * pivot / after
-        factors.diagonal[i] = after
-        weight *= keep
-        upper = factors.upper[i]
-        for j in blocks(model.width, i + 1):
-            entry, left = upper[j], where(indices(j) > i, remainder[j], 0.0)
-            remainder[j] = left - pivot * entry
-            upper[j] = keep * entry + take * left
-        solution = factors.solution[i]
-        factors.solution[i] = keep * solution + take * target
-        target -= pivot * solution
+    share = _take_in(model, row.x, target, weight) / weight
+    if row.diagnose:
+        back_substitute(model, rotation_of(model).taken, row.gain)
+    if window_of(model).active:
+        _slide(model, target, weight)
+    elif settings.process_noise or factors.ridge < settings.ridge:
+        _keep_up(model)
+    return share
+
+
+@kernel
+def _take_in(model: Model, x: Vector, target: float, weight: float) -> float:
+    magnitude, forgetting = factors_of(model).magnitude, rls_settings_of(model).forgetting
+    for j in blocks(model.width):
+        magnitude[j] = larger(forgetting * magnitude[j], larger(abs(x[j]), TINY))
+    tally(model, target, weight)
+    return rotate(model, target, weight)
+
+
+@inlined
+def _discount_sums(model: Model, factor: float) -> None:
+    factors = factors_of(model)
+    factors.ridge *= factor
+    factors.total_weight *= factor
+    factors.objective = where(factors.objective > TINY, factor * factors.objective, 0.0)
+    squares = factors.target_squares
+    factors.target_squares = where(squares > TINY, factor * squares, 0.0)
 
 
 @kernel
@@ -99,18 +119,104 @@ def _forget(model: Model, error: float) -> None:
 
     The floor is released for a direction that is still excited and correlates with the error.
     """
-    factors, settings = factors_of(model), rls_settings_of(model)
-    forgetting, energy = settings.forgetting, factors.error_energy
+    factors, memory, projected = factors_of(model), memory_of(model), rotation_of(model).projected
+    forgetting, energy = rls_settings_of(model).forgetting, memory.error_energy
     for j in blocks(model.width):
-        diagonal, peak, pivot = factors.diagonal[j], factors.peak[j], settings.projected[j]
-        excitation, correlation = factors.excitation[j], factors.correlation[j]
+        diagonal, peak, pivot = factors.diagonal[j], memory.peak[j], projected[j]
+        excitation, correlation = memory.excitation[j], memory.correlation[j]
         significant = correlation * correlation > 18.0 * (1.0 - forgetting) * excitation * energy
         release = (forgetting * diagonal < FLOOR * peak) & significant
         diagonal = where(release, smaller(diagonal, excitation), diagonal)
         peak = where(release, diagonal, larger(peak, diagonal))
         floor = smaller(diagonal, larger(FLOOR * peak, TINY))
-        factors.diagonal[j], factors.peak[j] = larger(forgetting * diagonal, floor), peak
-        factors.excitation[j] = larger(forgetting * excitation + pivot * pivot, TINY)
+        factors.diagonal[j], memory.peak[j] = larger(forgetting * diagonal, floor), peak
+        memory.excitation[j] = larger(forgetting * excitation + pivot * pivot, TINY)
         correlation = forgetting * correlation + pivot * error
-        factors.correlation[j] = where(abs(correlation) > TINY, correlation, 0.0)
-    factors.error_energy = larger(forgetting * energy + error * error, TINY)
+        memory.correlation[j] = where(abs(correlation) > TINY, correlation, 0.0)
+    memory.error_energy = larger(forgetting * energy + error * error, TINY)
+    factors.rows *= forgetting
+    _discount_sums(model, forgetting)
+
+
+@kernel
+def _keep_up(model: Model) -> None:
+    """Add the process noise, and the ridge that was forgotten."""
+    settings, rows = rls_settings_of(model), (model.width - 1) // EXACT_WIDTH + 1
+    if int(core_of(model).age) % rows:
+        return
+    if settings.process_noise:
+        for k in range(model.width):
+            loosen(model, k, rows * settings.process_noise)
+    if factors_of(model).ridge < settings.ridge:
+        add_ridge(model, settings.ridge - factors_of(model).ridge)
+        factors_of(model).ridge = settings.ridge
+
+
+@kernel
+def _credence(model: Model, error: float) -> float:
+    """A row's weight: Huber's past the median error, and falling faster for an outlier."""
+    factors, memory = factors_of(model), memory_of(model)
+    size = abs(error) / root(1.0 + leverage(model))
+    if not size:
+        return 1.0
+    typical = _track_median(model, size)
+    # Rows judged when errors were far larger may have been outliers: they count for less.
+    if 8.0 * typical < memory.error_scale and not window_of(model).active:
+        for j in blocks(model.width):
+            factors.diagonal[j] = where(factors.diagonal[j] > TINY, factors.diagonal[j] / 4.0, 0.0)
+        _discount_sums(model, 0.25)
+        memory.error_scale /= 2.0
+    memory.error_scale = larger(memory.error_scale, typical)
+    ratio = larger(typical / size, 1e-30)
+    return smaller(1.0, ratio) * smaller(1.0, OUTLIER * ratio)
+
+
+@kernel
+def release_suspects(model: Model) -> None:
+    """Forget the weights of the features whose scale the guard withdrew."""
+    for k in range(1, model.width):
+        if suspects_of(model).withdrawn[k]:
+            loosen(model, k, 1.0 / TINY)
+            factors_of(model).magnitude[k] = 0.0
+
+
+@kernel
+def _slide(model: Model, target: float, weight: float) -> None:
+    """Swap the row for the oldest one.
+
+    Removing a row subtracts, so it loses digits if that row held most of what was known. Then,
+    and once a lap so that rounding cannot pile up, the factors are rebuilt from the rows kept.
+    """
+    factors, window, x = factors_of(model), window_of(model), row_of(model).x
+    size = rls_settings_of(model).window
+    at = int(smaller(larger(window.next, 0.0), size - 1.0))
+    oldest, sound = window.rows[at], lanes(0.0) < 1.0
+    for j in blocks(model.width):
+        window.peak[j] = larger(window.peak[j], factors.diagonal[j])
+    window.peak_squares = larger(window.peak_squares, factors.target_squares)
+    if window.weights[at]:
+        project(model, oldest, ROUNDING)
+        _take_in(model, oldest, window.targets[at], -window.weights[at])
+    for j in blocks(model.width):
+        sound &= factors.diagonal[j] >= FLOOR * window.peak[j]
+        oldest[j] = x[j]
+    window.targets[at], window.weights[at] = target, weight
+    window.next = where(at + 1.0 < size, at + 1.0, 0.0)
+    if not (window.next and all_of(sound) and factors.target_squares >= 1e-4 * window.peak_squares):
+        _rebuild(model)
+
+
+@kernel
+def _rebuild(model: Model) -> None:
+    factors, window = factors_of(model), window_of(model)
+    for j in blocks(model.width):
+        factors.magnitude[j] = window.peak[j] = 0.0
+        for i in range(model.width):
+            factors.upper[i][j] = 0.0
+    factors.started = factors.rows = factors.total_weight = factors.objective = 0.0
+    factors.target_mean = factors.target_squares = window.peak_squares = 0.0
+    start(model, factors.ridge)
+    for at in range(int(rls_settings_of(model).window)):
+        if window.weights[at]:
+            project(model, window.rows[at], ROUNDING)
+            _take_in(model, window.rows[at], window.targets[at], window.weights[at])
