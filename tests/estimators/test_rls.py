@@ -129,7 +129,9 @@ def test_the_summary_marks_what_the_data_leave_open():
 
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(
-    st.lists(st.tuples(st.integers(0, 30), st.permutations(range(4)), st.integers(1, 4)), max_size=4),
+    st.lists(
+        st.tuples(st.integers(0, 30), st.permutations(range(4)), st.integers(1, 4)), max_size=4
+    ),
     st.sampled_from([0.0, 1e-3, 50.0]),
 )
 def test_merged_shards_equal_the_joined_data(shards, l2):
@@ -157,7 +159,7 @@ def test_merged_shards_equal_the_joined_data(shards, l2):
 
 def test_merging_sees_through_collinear_and_late_features():
     X, y = stream(200)
-    X = np.column_stack([X + [1000, 0, 0, 0], 3 * X[:, 1], np.arange(200) < 100])
+    X = np.column_stack([X + np.eye(4)[0] * 1000, 3 * X[:, 1], np.arange(200) < 100])
     gapped = X.copy()
     gapped[100, 0], X[100, 0] = np.nan, X[101, 0]
     merged = fitted(X[:100], y[:100]).merge(fitted(gapped[100:], y[100:]))
@@ -166,7 +168,9 @@ def test_merging_sees_through_collinear_and_late_features():
     np.testing.assert_allclose(coefficients(twice.merge(twice)), coefficients(merged), rtol=1e-9)
 
 
-@pytest.mark.parametrize("other", [LMSRegressor(), *(RLSRegressor(**o) for o in [*OPTIONS, {"l2": 1}])])
+@pytest.mark.parametrize(
+    "other", [LMSRegressor(), *(RLSRegressor(**o) for o in [*OPTIONS, {"l2": 1}])]
+)
 def test_a_merge_that_would_not_be_exact_is_refused(other):
     with pytest.raises(UserError, match="merge"):
         RLSRegressor().merge(other)
