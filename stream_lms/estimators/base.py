@@ -19,6 +19,7 @@ from ..kernels.core import Core
 from ..kernels.loop import DENSE
 from ..snapshots import Snapshot, StrPath
 from .bank import Bank
+from .diagnosis import diagnose
 from .diagnostics import Diagnostics
 from .frames import Table, canonical, checked, number, numbers
 from .parameters import within
@@ -168,7 +169,8 @@ class LinearModel(base.Regressor):
 
     @property
     def diagnostics(self) -> Diagnostics:
-        return Diagnostics()
+        """The step-size stage, what to do about it, and why the loss is what it is."""
+        return diagnose(self.bank, self.slot)
 
     @property
     def learned(self) -> int:

@@ -32,3 +32,4 @@ class Diagnostics:
     previous_baseline_loss: float = nan
     residual_mean_is_zero: bool = True
     needs_basis: tuple[Hashable, ...] = ()
+    l2: float = nan  # the ridge strength in use

@@ -15,29 +15,45 @@ class _GradientModel(LinearModel):
     step: float | Literal["auto"]
     momentum: float
     l1: float
-    l2: float
+    l2: float | Literal["auto"]
     lp: float
     p: float
     scale: bool
     diagnose: bool
+    early_stop: bool
 
     @property
     def _mutable_attributes(self) -> set[str]:
-        return {"step", "momentum", "l1", "l2", "lp", "p", "max_features"}
+        return {"step", "momentum", "l1", "l2", "lp", "p", "early_stop", "max_features"}
 
-    def _settings(self) -> dict[str, float]:
-        return {
-            "rule": Rule.GRADIENT,
-            "step": 0.0 if self.step == "auto" else within("step", self.step, ends="()"),
-            "momentum": within("momentum", self.momentum, high=1),
+    def _gradient_settings(self, loss: Loss) -> dict[str, float]:
+        auto_step, auto_l2 = self.step == "auto", self.l2 == "auto"
+        if self.early_stop and not self.diagnose:
+            raise UserError("early_stop needs diagnose=True, which is what finds stage III")
+        penalties = {
             "l1": within("l1", self.l1),
-            "l2": within("l2", self.l2),
+            "l2": 0.0 if auto_l2 else within("l2", self.l2),
             "lp": within("lp", self.lp),
-            "p": within("p", self.p, ends="(]"),
+            "auto_l2": auto_l2,
+        }
+        options = {
+            "loss": loss,
+            "auto_step": auto_step,
+            "momentum": within("momentum", self.momentum, high=1),
+            "penalised": any(penalties.values()),
             "scale": bool(self.scale),
+            "diagnose": bool(self.diagnose),
+        }
+        return {
+            **penalties,
+            **options,
+            "rule": Rule.GRADIENT,
+            "textbook": not any(options.values()),
+            "step": 0.0 if auto_step else within("step", self.step, ends="()"),
+            "p": within("p", self.p, ends="(]"),
             "guarded": bool(self.scale),
             "fit_intercept": bool(self.fit_intercept),
-            "diagnose": bool(self.diagnose),
+            "early_stop": bool(self.early_stop),
         }
 
 
@@ -49,12 +65,15 @@ class LMSRegressor(_GradientModel):
     Parameters
     ----------
     step
-        The step η, or "auto". With `scale`, it applies to the standardised features.
+        The step η. With `scale`, it applies to the standardised features. "auto" raises it while
+        that is faster, lowers it near the optimum, undoes correlation between the features, and
+        reopens it on drift.
     momentum
         Heavy-ball momentum, from 0 up to but not including 1.
     l1, l2
         The objective is the mean of `½e²`, plus `l1·Σ|w| + ½·l2·Σw²`. `l1` gives exact zeros.
         With `scale`, penalties act on the standardised weights. The intercept has none.
+        `l2="auto"` chooses the strength as it goes.
     scale
         Standardise the features online and set sensor faults aside. Weights are reported in the
         caller's units either way.
@@ -66,6 +85,8 @@ class LMSRegressor(_GradientModel):
         "squared", or "huber", which is linear past twice the median absolute error.
     lp, p
         A further penalty `lp·Σ|w|ᵖ` for any p above 0, or `lp·max|w|` for infinite p.
+    early_stop
+        Leave the weights alone in stage III, and wake on drift.
     max_features
         A row that would take the model past this many features is refused.
 
@@ -86,7 +107,7 @@ class LMSRegressor(_GradientModel):
         step: float | Literal["auto"] = "auto",
         momentum: float = 0.0,
         l1: float = 0.0,
-        l2: float = 0.0,
+        l2: float | Literal["auto"] = 0.0,
         scale: bool = True,
         fit_intercept: bool = True,
         diagnose: bool = True,
@@ -94,6 +115,7 @@ class LMSRegressor(_GradientModel):
         loss: Literal["squared", "huber"] = "squared",
         lp: float = 0.0,
         p: float = 2.0,
+        early_stop: bool = False,
         max_features: int = 1_000_000,
     ) -> None:
         self._keep(locals())
@@ -101,7 +123,7 @@ class LMSRegressor(_GradientModel):
     def _settings(self) -> dict[str, float]:
         if self.loss not in ("squared", "huber"):
             raise UserError(f'loss must be "squared" or "huber", not {self.loss!r}')
-        return super()._settings() | {"loss": Loss[self.loss.upper()]}
+        return self._gradient_settings(Loss[self.loss.upper()])
 
 
 class L1Regressor(_GradientModel):
@@ -133,17 +155,18 @@ class L1Regressor(_GradientModel):
         step: float | Literal["auto"] = "auto",
         momentum: float = 0.0,
         l1: float = 0.0,
-        l2: float = 0.0,
+        l2: float | Literal["auto"] = 0.0,
         scale: bool = True,
         fit_intercept: bool = True,
         diagnose: bool = True,
         *,
         lp: float = 0.0,
         p: float = 2.0,
+        early_stop: bool = False,
         max_features: int = 1_000_000,
     ) -> None:
         self._keep(locals())
 
     def _settings(self) -> dict[str, float]:
         quantile = within("quantile", self.quantile, high=1, ends="()")
-        return super()._settings() | {"loss": Loss.QUANTILE, "quantile": quantile}
+        return self._gradient_settings(Loss.QUANTILE) | {"quantile": quantile}

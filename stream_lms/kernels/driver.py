@@ -17,12 +17,15 @@ from .core import (
     remember,
     row_of,
 )
+from .drift import drift_of
+from .evidence import evidence_of
 from .gradient import learn_gradient
 from .guard import Verdict, guard_of, suspects_of, vet
 from .intervals import bounds, calibrate
 from .lanes import Vector, dot
 from .rls import learn_rls, predict_rls, release_suspects
 from .scaling import rescale, scales_of
+from .stages import observe, progress_of, restart_stages
 from .state import Model
 
 
@@ -57,12 +60,15 @@ def _predict(model: Model, linear: float) -> float:
 
 @inlined
 def _learn(model: Model, target: float, error: float, weight: float, square: float) -> None:
+    influence = error
     if row_of(model).rule == Rule.RLS.value:
         learn_rls(model, target, error, weight)
     elif row_of(model).rule == Rule.ADAPTIVE.value:
         learn_adaptive(model, target, weight)
     else:
-        learn_gradient(model, target, error, weight, square)
+        influence = learn_gradient(model, target, error, weight, square)
+    if evidence_of(model).active:
+        observe(model, target, error, influence)
     calibrate(model, error)
 
 
@@ -74,7 +80,7 @@ def _describe(model: Model, prediction: float, results: Vector, outputs: int) ->
         core = core_of(model)
         results[Output.MEAN_BASELINE.value] = core.target_mean
         results[Output.PREVIOUS_BASELINE.value] = core.last_target
-        results[Output.STAGE.value] = 0.0
+        results[Output.STAGE.value] = progress_of(model).stage
         results[Output.DRIFT.value] = 0.0
         results[Output.SPIKE.value] = 0.0
 
@@ -105,6 +111,8 @@ def drive_row(
     if verdict == Verdict.ORDINARY:
         _learn(model, target, target - prediction, weight, square)
         remember(model, target, holes)
+        if outputs > Output.DRIFT.value:
+            results[Output.DRIFT.value] = drift_of(model).last == core.learned
     else:
         _set_aside(model, verdict)
         if outputs > Output.SPIKE.value:
@@ -127,3 +135,5 @@ def _set_aside(model: Model, verdict: Verdict) -> None:
             release_suspects(model)
         if row_of(model).rule == Rule.ADAPTIVE.value:
             withdraw_adaptive(model)
+        if evidence_of(model).active:
+            restart_stages(model, 1.0)

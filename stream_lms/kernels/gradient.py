@@ -5,11 +5,15 @@ from __future__ import annotations
 from enum import IntEnum
 
 from .compiling import inlined, kernel
+from .control import choose_steps
 from .core import core_of, row_of
-from .lanes import Vector, blocks, larger, smaller, where
-from .penalties import penalties_of, shrink
+from .lanes import Vector, blocks, indices, larger, smaller, where
+from .penalties import shrink
+from .ridge import ridge_of, tune_shrinkage
 from .scaling import precondition, scales_of, track_scales
+from .stages import is_resting, stage_settings_of
 from .state import Model, Optional, section
+from .whitening import whiten, whitening_of
 
 HUBER = 2.0  # median absolute errors: the usual 1.345 standard deviations
 
@@ -21,6 +25,7 @@ class Loss(IntEnum):
 
 
 class GradientSettings:
+    textbook: float  # no option applies, and nothing watches
     step: float  # 0 for "auto"
     momentum: float
     scale: float
@@ -31,7 +36,6 @@ class GradientSettings:
 class Descent(Optional):
     """Active with momentum; the scalars are always there."""
 
-    step: float
     typical_error: float
     streak: float
     largest_target: float
@@ -43,55 +47,72 @@ descent_of = section(Descent, when=lambda plan: plan.momentum)
 
 
 @inlined
-def learn_gradient(model: Model, target: float, error: float, weight: float, square: float) -> None:
-    """`w += η·e·x`, stopping short where that would pass the row's own solution."""
+def learn_gradient(
+    model: Model, target: float, error: float, weight: float, square: float
+) -> float:
+    """`w += η·e·x`, stopping short where that would pass the row's own solution.
+
+    Returns the error's influence: in the end the row moves the weights by `row.gain` times that.
+    """
+    settings, x, weights = gradient_settings_of(model), row_of(model).x, core_of(model).weights
+    if not settings.textbook:
+        return _learn_with_options(model, target, error, weight, square)
+    move = smaller(settings.step * weight, 1.0 / larger(square, 1e-300)) * error
+    for j in blocks(model.width):
+        weights[j] += move * x[j]
+    return error
+
+
+@kernel
+def _learn_with_options(
+    model: Model, target: float, error: float, weight: float, square: float
+) -> float:
     settings, row, weights = gradient_settings_of(model), row_of(model), core_of(model).weights
+    direction, leverage, gain = row.x, square, row.gain
     if settings.scale:
         track_scales(model)
-        direction = row.gain
-        leverage = precondition(model, direction)
+        direction = gain
+        leverage = whiten(model, gain) if whitening_of(model).active else precondition(model, gain)
+    influence, unit = error, 1.0
+    if settings.loss != Loss.SQUARED.value:
+        influence, unit = _robust_influence(model, error)
+    if settings.step:
+        step, level = settings.step * weight / (1.0 - settings.momentum), 0.0
+        if not settings.scale:  # the textbook step has the error's units itself
+            step /= unit
     else:
-        direction, leverage = row.x, square
-    step = settings.step if settings.step else _choose_step(model, leverage)
-    descent_of(model).step = step
-    step *= weight
-    limit = (1.0 - settings.momentum) / larger(leverage, 1e-300)
-    if settings.loss == Loss.SQUARED.value:
-        step = rate = smaller(step, limit)
-    else:
-        step, slope = _robust_step(model, error, step)
-        rate = smaller(step * slope, limit)
+        step, level = choose_steps(model, leverage, weight)
+    reach = step * leverage + level
+    if reach > 1.0 or reach * abs(influence) > abs(error):
+        move = larger(-abs(error), smaller(reach * influence, abs(error)))
+        step, influence = step / larger(reach, 1.0), move / smaller(reach, 1.0)
+    for j in blocks(model.width):
+        gain[j] = step * direction[j] + where(indices(j) > 0.0, 0.0, level)
+    if is_resting(model):
+        return influence
     if settings.momentum:
-        _coast(model, direction, rate * error, target, error)
+        _coast(model, (1.0 - settings.momentum) * influence, target, error)
     else:
-        move = rate * error
         for j in blocks(model.width):
-            weights[j] += move * direction[j]
-    if row.diagnose:
-        for j in blocks(model.width):
-            row.gain[j] = rate * direction[j]
-    penalties = penalties_of(model)
-    if penalties.l1 or penalties.l2 or penalties.lp:
-        shrink(model, step / (1.0 - settings.momentum))
+            weights[j] += influence * gain[j]
+    if stage_settings_of(model).penalised:
+        if ridge_of(model).active:
+            tune_shrinkage(model, influence, 1.0 if settings.scale else square / model.width)
+        shrink(model, step * unit)
+    return influence
 
 
 @kernel
-def _choose_step(model: Model, leverage: float) -> float:
-    age = core_of(model).age
-    size = model.width if scales_of(model).active else leverage
-    return larger(1.0 / (1.0 + age), 0.25) / larger(size, 1e-300)
-
-
-@kernel
-def _robust_step(model: Model, error: float, step: float) -> tuple[float, float]:
-    """The step along the loss's own gradient, and that gradient over the error."""
-    settings, size = gradient_settings_of(model), larger(abs(error), 1e-300)
-    typical = _track_median(model, abs(error))
+def _robust_influence(model: Model, error: float) -> tuple[float, float]:
+    """The loss's gradient in the error's units, and the size of that unit."""
+    settings, typical = gradient_settings_of(model), descent_of(model).typical_error
+    # The row's own size must not set its pull, or skewed errors would shift the quantile.
+    typical = larger(typical or abs(error), 1e-140)
+    _track_median(model, abs(error))
     if settings.loss == Loss.HUBER.value:
-        return step, smaller(1.0, HUBER * typical / size)
-    if settings.scale or not settings.step:  # a sign has no units: give it the error's
-        step *= 2.0 * typical
-    return step, 2.0 * where(error > 0.0, settings.quantile, 1.0 - settings.quantile) / size
+        return larger(-HUBER * typical, smaller(error, HUBER * typical)), 1.0
+    slope = 2.0 * where(error > 0.0, settings.quantile, settings.quantile - 1.0)
+    return 2.0 * typical * slope, 2.0 * typical
 
 
 @kernel
@@ -112,7 +133,7 @@ def _track_median(model: Model, size: float) -> float:
 
 
 @kernel
-def _coast(model: Model, direction: Vector, move: float, target: float, error: float) -> None:
+def _coast(model: Model, move: float, target: float, error: float) -> None:
     """Heavy-ball momentum: `v = βv + η·e·x`, then `w += v`."""
     descent, weights = descent_of(model), core_of(model).weights
     descent.largest_target = larger(descent.largest_target, abs(target))
@@ -121,5 +142,5 @@ def _coast(model: Model, direction: Vector, move: float, target: float, error: f
         abs(error) > 2.0 * descent.largest_target, 0.0, gradient_settings_of(model).momentum
     )
     for j in blocks(model.width):
-        descent.velocity[j] = kept * descent.velocity[j] + move * direction[j]
+        descent.velocity[j] = kept * descent.velocity[j] + move * row_of(model).gain[j]
         weights[j] += descent.velocity[j]

@@ -372,3 +372,13 @@ def dot(first: Vector, second: Vector, width: int) -> float:
     for j in blocks(width):
         products += first[j] * second[j]
     return total(products)
+
+
+@inlined
+def multiply(vector: Vector, matrix: Matrix, into: Vector, width: int) -> None:
+    """`into = vectorᵀ·matrix`."""
+    for j in blocks(width):
+        products = lanes(0.0)
+        for i in range(width):
+            products += vector[i] * matrix[i][j]
+        into[j] = products

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import math
 
-from .compiling import kernel
+from .compiling import inlined, kernel
 from .core import core_of, row_of
+from .evidence import evidence_of
 from .lanes import Vector, larger, root, smaller
+from .ridge import ridge_of
 from .scaling import TINY, scales_of
 from .state import Model, Optional, section
 
@@ -36,15 +38,15 @@ credit_of = section(Credit, when=lambda plan: plan.l1 or (plan.lp and plan.p <= 
 @kernel
 def shrink(model: Model, step: float) -> None:
     """Take a proximal step on `l1·Σ|w| + ½·l2·Σw² + lp·Σ|w|ᵖ` (`lp·max|w|` for infinite p)."""
-    penalties, weights, scales = penalties_of(model), core_of(model).weights, scales_of(model)
-    p, ceiling = penalties.p, math.inf
+    penalties, weights = penalties_of(model), core_of(model).weights
+    ridge, evidence, p, ceiling = ridge_of(model), evidence_of(model), penalties.p, math.inf
     if penalties.lp and p == math.inf:
         ceiling = _ceiling(model, step * penalties.lp)
     for i in range(1, model.width):
         spread = _spread(model, i)
         if not spread:
             continue
-        weight, pull, push = weights[i] * spread, penalties.l2, penalties.l1
+        weight, pull, push = weights[i] * spread, penalties.l2 + ridge.strength, penalties.l1
         if penalties.lp and p != math.inf:
             # Below p = 1 the slope is infinite at 0; the offset lets a weight leave it.
             slope = penalties.lp * p * (abs(weight) + (step if p < 1.0 else 0.0)) ** (p - 1.0)
@@ -56,9 +58,20 @@ def shrink(model: Model, step: float) -> None:
         if credit_of(model).active:
             weight = _truncate(model, i, weight, steps * push, step * push)
         weight = larger(-ceiling, smaller(weight / (1.0 + steps * pull), ceiling)) / spread
-        if scales.active:
-            weights[0] += scales.centre[i] * (weights[i] - weight)
-        weights[i] = weight
+        if ridge.active:
+            sensitivity = (ridge.sensitivity[i] - steps * weight) / (1.0 + steps * pull)
+            _move(model, ridge.sensitivity, i, sensitivity)
+        if evidence.active:
+            _move(model, evidence.echo, i, evidence.echo[i] + (weight - weights[i]))
+        _move(model, weights, i, weight)
+
+
+@inlined
+def _move(model: Model, weights: Vector, i: int, value: float) -> None:
+    """Set one weight, and keep the prediction at the centre."""
+    if scales_of(model).active:
+        weights[0] += scales_of(model).centre[i] * (weights[i] - value)
+    weights[i] = value
 
 
 @kernel

@@ -6,10 +6,12 @@ scale never changes a prediction.
 
 from __future__ import annotations
 
-from .compiling import kernel
+from .compiling import inlined, kernel
 from .core import core_of, row_of
 from .guard import guard_of, suspects_of
 from .lanes import (
+    Block,
+    Lanes,
     Vector,
     any_of,
     block_at,
@@ -64,19 +66,32 @@ def track_scales(model: Model) -> None:
         scales.variance[j] = where(is_feature, larger(variance, 0.01 * reach[j] * reach[j]), 1.0)
 
 
+@inlined
+def trusted_variance(model: Model, j: Block) -> Lanes:
+    """A few values can lie close together by chance, so the first rows are scaled by their size."""
+    centre, variance = scales_of(model).centre[j], scales_of(model).variance[j]
+    return variance + centre * centre if core_of(model).age < 5.0 else variance
+
+
+@inlined
+def centre_step(direction: Vector, shift: float) -> None:
+    """The intercept takes back what a step adds at the centre."""
+    first = block_at(0)
+    direction[first] -= where(indices(first) > 0.0, 0.0, shift)
+
+
 @kernel
 def precondition(model: Model, direction: Vector) -> float:
     """Set the direction in which standardised LMS would step, and return its `‖x‖²`."""
     scales, x = scales_of(model), row_of(model).x
     leverage, shift = lanes(0.0), lanes(0.0)
     for j in blocks(model.width):
-        deviation, variance = x[j] - scales.centre[j], scales.variance[j]
+        deviation, variance = x[j] - scales.centre[j], trusted_variance(model, j)
         scaled = where(variance > TINY, deviation / variance, 0.0)
         direction[j] = scaled
         leverage += scaled * deviation
         shift += scaled * scales.centre[j]
-    first = block_at(0)  # the intercept takes back what the step adds at the centre
-    direction[first] -= where(indices(first) > 0.0, 0.0, total(shift))
+    centre_step(direction, total(shift))
     return total(leverage)
 
 

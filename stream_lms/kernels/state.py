@@ -41,6 +41,8 @@ S = TypeVar("S")
 
 # Past this width, rules see only the features that are present in the row.
 DENSE_WIDTH = 1024
+# Past this width, the gradient rules keep no matrices.
+MATRIX_WIDTH = 72
 
 
 class Model(Protocol):

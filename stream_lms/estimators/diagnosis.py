@@ -1,0 +1,172 @@
+"""Reads one model's evidence, and says what it means."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from math import nan
+from typing import Any, Literal
+
+import numpy as np
+
+from ..kernels import residuals
+from ..kernels.control import Control
+from ..kernels.core import Rule
+from ..kernels.drift import Drift
+from ..kernels.evidence import Evidence
+from ..kernels.ridge import Ridge
+from ..kernels.stages import Progress, Stage
+from .bank import Bank
+from .diagnostics import Diagnostics
+
+_STAGES: tuple[Literal["I", "II", "III"], ...] = ("I", "II", "III")
+_SIGNIFICANT = 25.0  # a χ² that a right model reaches about four times in a million
+_NOTICEABLE = 0.02  # of the loss
+
+
+def diagnose(bank: Bank, slot: int) -> Diagnostics:
+    settings = bank.settings
+    evidence, progress = bank.section(Evidence, slot), bank.section(Progress, slot)
+    drift = bank.section(Drift, slot)
+    known = Diagnostics(
+        step=_step(bank, slot),
+        drifts=int(drift.count),
+        last_drift=int(drift.last) or None,
+        l2=settings.get("l2", settings.get("ridge", nan)) + bank.section(Ridge, slot).strength,
+    )
+    if not settings["diagnose"]:
+        return replace(known, advice="Diagnostics are off: set diagnose=True.")
+    if not (evidence.age or drift.count):
+        return known
+    known = replace(
+        known,
+        loss=progress.loss,
+        mean_baseline_loss=progress.mean_baseline_loss,
+        previous_baseline_loss=progress.previous_baseline_loss,
+    )
+    if not progress.judged:
+        return replace(known, advice=_JUST_DRIFTED) if drift.count else known
+
+    bias, variance, noise = _loss_parts(settings, evidence, progress)
+    mean_is_zero, needs_basis = _check_residuals(bank, slot) if bias < noise else (True, ())
+    found = replace(
+        known,
+        stage=_STAGES[int(progress.stage)],
+        case=(2 if progress.misaligned else 1) if progress.stage == Stage.NEAR else None,
+        rho=progress.rho,
+        alignment=progress.alignment,
+        loss=bias + variance + noise,
+        bias_squared=bias,
+        variance=variance,
+        noise=noise,
+        residual_mean_is_zero=mean_is_zero,
+        needs_basis=needs_basis,
+    )
+    if settings.get("step"):
+        found = replace(found, suggested_step=_better_step(found, evidence.reach))
+    else:
+        found = replace(found, suggested_step=found.step)
+    return replace(found, advice=_advise(found, settings, evidence.reach))
+
+
+def _step(bank: Bank, slot: int) -> float:
+    """For a least-squares rule, it is the step that LMS on whitened features would need."""
+    settings = bank.settings
+    if settings["rule"] == Rule.GRADIENT:
+        step = settings["step"] or bank.section(Control, slot).step * (1 - settings["momentum"])
+    else:
+        step = bank.section(Evidence, slot).brief_reach / (len(bank.names) + 1)
+    return float(step) or nan
+
+
+def _loss_parts(
+    settings: Mapping[str, float], evidence: Any, progress: Any
+) -> tuple[float, float, float]:
+    """Bias², variance and noise."""
+    variance, noise = progress.variance, progress.noise
+    if settings["rule"] != Rule.GRADIENT:  # least squares turns none of its bias into variance
+        variance = progress.unit_variance * noise
+    if settings.get("loss"):  # the kernels' noise is that of the influence, not of the error
+        noise = max(progress.loss - progress.bias - variance, min(noise / 2, progress.loss))
+    return progress.bias, variance, noise
+
+
+def _check_residuals(bank: Bank, slot: int) -> tuple[bool, tuple[Hashable, ...]]:
+    """Whether the mean is zero, and the features whose square or cube explains some of the rest."""
+    sums = bank.section(residuals.Residuals, slot)
+    if bank.wide or sums.samples < 50:
+        return True, ()
+    power = sums.power
+    # Errors that persist from row to row are fewer independent ones.
+    persistence = min(max((sums.persistence - sums.mean**2) / power, 0.0), 0.999)
+    samples = min(0.44 * sums.samples, 2 * residuals.MEMORY) * (1 - persistence) / (1 + persistence)
+    share = sums.mean**2 / power
+    mean_is_zero = share < _NOTICEABLE or share * samples < _SIGNIFICANT
+
+    features = slice(1, len(bank.names) + 1)
+    moments = np.vstack([np.ones(len(bank.names)), sums.moments[:, features]])
+    orders = np.arange(residuals.DEGREE + 1)
+    gram = moments[np.add.outer(orders, orders)]
+    products = np.vstack([np.full(len(bank.names), sums.mean), sums.products[:, features]])
+    share = np.zeros(len(bank.names))
+    for order in orders:  # elimination: each power counts for what the lower ones leave
+        # A feature with few values, such as a flag, leaves only the drift of its standardisation.
+        pivot = np.where(gram[order, order] > 0.02 * moments[2 * order], gram[order, order], np.inf)
+        if order > 1:
+            share += products[order] ** 2 / pivot / power
+        column = gram[order] / pivot
+        products, gram = products - column * products[order], gram - column[:, None] * gram[order]
+    uneven_noise = np.maximum(sums.tails[features] / (power * moments[4]), 1.0)
+    found = (share > _NOTICEABLE) & (share * samples > _SIGNIFICANT * uneven_noise)
+    ranked = sorted(np.flatnonzero(found), key=lambda i: -share[i])
+    return mean_is_zero, tuple(bank.names[i] for i in ranked)
+
+
+def _better_step(found: Diagnostics, reach: float) -> float:
+    """The step that lowers the loss fastest from here is `η(1 + ρ)/2`. Past a reach of ½ it stops paying."""
+    if found.case == 2:
+        return found.step
+    return found.step * min((1 + found.rho) / 2, max(0.5 / reach, 1.0))
+
+
+_JUST_DRIFTED = "The stream has just drifted, and it is too soon to judge the new fit."
+
+
+def _advise(found: Diagnostics, settings: Mapping[str, float], reach: float) -> str:
+    if found.stage == "III" and settings.get("early_stop"):
+        return "The model has settled and stopped learning; it will wake on drift."
+    if found.stage != "I" and found.needs_basis:
+        return f"The errors curve with {found.needs_basis[0]!r}: give it a basis, such as a polynomial."
+    if found.case == 2:
+        if not settings["scale"]:
+            return "The error left lies in slow directions: set scale=True, or add momentum."
+        return "The error left lies in slow directions: add momentum, or use RLSRegressor."
+    if settings.get("step"):
+        return _advise_fixed_step(found)
+    if settings["rule"] == Rule.RLS and found.stage != "III" and found.drifts:
+        if found.bias_squared > found.variance:
+            return "The fit lags behind a drift: lower forgetting, or use AdaptiveRegressor."
+    if found.stage == "I":
+        return "The model is still approaching the optimum, with its step wide open: let it run."
+    if found.stage == "II":
+        return "The model is near the optimum and is fitting its step to it: let it run."
+    if found.variance > 0.25 * found.noise:
+        if settings["rule"] == Rule.RLS:
+            return (
+                "A short memory adds much to the loss: raise forgetting, unless the stream drifts."
+            )
+        return "The optimum keeps moving, and the model is tracking it with a large step."
+    return "The model has settled: what is left is noise that these features cannot explain."
+
+
+def _advise_fixed_step(found: Diagnostics) -> str:
+    step, ratio = f"{found.suggested_step:.3g}", found.suggested_step / found.step
+    if found.stage == "III":
+        return f"The weights are crossing the optimum: lower the step to {step}, or stop."
+    if found.stage == "I":
+        if ratio > 1.1:
+            return f"Progress is steady, and a larger step would be faster: try {step}."
+        return f"Progress is steady, and the step is as large as pays: keep {step}."
+    if ratio > 1:
+        return f"The weights are nearing the optimum: a step up to {step} still pays, but not for long."
+    return f"The weights are rambling round the optimum: lower the step to {step}."

@@ -1,0 +1,106 @@
+"""Turns a step towards the optimum when features are correlated (LMS-Newton).
+
+It keeps the inverse of the standardised features' correlation matrix by Sherman-Morrison updates.
+The matrix only sets a direction, so a sample of the rows is enough.
+"""
+
+from __future__ import annotations
+
+from .compiling import kernel
+from .core import core_of, row_of
+from .lanes import (
+    Matrix,
+    Vector,
+    blocks,
+    dot,
+    indices,
+    lanes,
+    multiply,
+    root,
+    smaller,
+    total,
+    where,
+)
+from .scaling import TINY, centre_step, scales_of, trusted_variance
+from .state import MATRIX_WIDTH, Model, Optional, section
+
+WARM_UP, MEMORY = 20.0, 50.0  # updates for each feature
+STRIDE = 11  # rows between updates after the warm-up; a prime, to miss the data's own cycles
+LONGEST = 100.0  # the most that a direction is stretched, however collinear
+
+
+class Whitening(Optional):
+    started: float  # entries whose prior is set
+    updates: float
+    inverse: Matrix
+
+
+whitening_of = section(
+    Whitening,
+    when=lambda plan: (
+        plan.auto_step and plan.scale and not plan.penalised and plan.width <= MATRIX_WIDTH
+    ),
+)
+
+
+class WhiteningWork:
+    standard: Vector
+    unit: Vector
+
+
+work_of = section(WhiteningWork, shared=True)
+
+
+@kernel
+def whiten(model: Model, direction: Vector) -> float:
+    """`scaling.precondition`, with the standardised row `z` turned into `R⁻¹z`."""
+    whitening, row, width = whitening_of(model), row_of(model), model.width
+    inverse, centre = whitening.inverse, scales_of(model).centre
+    standard, unit = work_of(model).standard, work_of(model).unit
+    for i in range(int(whitening.started), width):
+        inverse[i][i] = 1.0
+    whitening.started = width
+    for j in blocks(width):
+        variance = trusted_variance(model, j)
+        unit[j] = where((variance > TINY) & (indices(j) > 0.0), 1.0 / root(variance), 0.0)
+        standard[j] = (row.x[j] - centre[j]) * unit[j]
+    multiply(standard, inverse, direction, width)
+    leverage = dot(standard, direction, width)
+    is_early = whitening.updates < WARM_UP * width
+    is_rare = leverage > 4.0 * width + 10.0  # must not be missed, nor count for STRIDE rows
+    if is_early or is_rare or int(core_of(model).age) % STRIDE == 0:
+        _update(
+            model, direction, leverage, 1.0 / STRIDE if is_rare and not is_early else 1.0, standard
+        )
+    shift = lanes(0.0)
+    for j in blocks(width):
+        direction[j] *= unit[j]
+        shift += direction[j] * centre[j]
+    centre_step(direction, total(shift) - row.fit_intercept)
+    return leverage + row.fit_intercept
+
+
+@kernel
+def _update(model: Model, turned: Vector, leverage: float, weight: float, spare: Vector) -> None:
+    whitening, width = whitening_of(model), model.width
+    whitening.updates += 1.0
+    rate = weight / smaller(whitening.updates + 0.5 * width, MEMORY * width)
+    _subtract(model, turned, rate / (1.0 - rate + rate * leverage), 1.0 / (1.0 - rate), spare)
+    # A direction that no row excites would grow for ever: in turn, each gets a row of its own.
+    i = int(whitening.updates) % width
+    stretch = whitening.inverse[i][i]
+    if stretch > LONGEST:
+        share = (1.0 - 0.8 * LONGEST / stretch) / stretch
+        _subtract(model, whitening.inverse[i], share, 1.0, spare)
+
+
+@kernel
+def _subtract(model: Model, vector: Vector, share: float, growth: float, spare: Vector) -> None:
+    """`P = growth·(P - share·vvᵀ)`, symmetric to the last bit, since forgetting amplifies any skew."""
+    inverse, factor = whitening_of(model).inverse, root(share)
+    for j in blocks(model.width):
+        spare[j] = factor * vector[j]
+    for i in range(model.width):
+        entry, line = spare[i], inverse[i]
+        for j in blocks(model.width):
+            line[j] = growth * (line[j] - entry * spare[j])
