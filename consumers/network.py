@@ -6,14 +6,16 @@ waiting for the GIL after each, so that a fetch stands still while a batch is be
 
 import functools
 import ssl
+import weakref
 from typing import Any
 
 from kafka import errors
 from kafka.net.manager import KafkaConnectionManager
+from kafka.protocol.frame import KafkaBytes
 
 from stream_lms.errors import UserError
 
-READ_BYTES = 1 << 20
+READ_BYTES = 1 << 16  # more than a TLS record, whose remainder would not wake the selector
 TLS_ALERT_AS_LENGTH = "Invalid frame length: 3525"  # the bytes 15 03 03 00, or 15 03 01 00
 
 
@@ -48,19 +50,27 @@ class Manager(KafkaConnectionManager):  # type: ignore[misc]
 
     async def _build_transport(self, node: Any, **options: Any) -> Any:
         transport = await super()._build_transport(node, **options)
-        transport._sock_recv = functools.partial(_receive, transport._sock)
+        transport._sock_recv = functools.partial(_receive, weakref.proxy(transport))
         return transport
 
 
-def _receive(sock: Any) -> tuple[bytes, Exception | None]:
-    chunks = []
+class _Frame(KafkaBytes):  # type: ignore[misc]
+    def read(self, nbytes: int | None = None) -> Any:
+        """The decoder takes the whole rest at once, which need not be copied."""
+        return memoryview(self)[self.tell() :] if nbytes is None else super().read(nbytes)
+
+
+def _receive(transport: Any) -> tuple[bytes, Exception | None]:
+    """Read a long response straight into its buffer, but for the byte that completes it."""
+    sock, frame = transport._sock, transport.get_protocol().parser._rbuffer
     try:
-        while chunk := sock.recv(READ_BYTES):
-            chunks.append(chunk)
-        error = errors.KafkaConnectionError("socket disconnected")
+        if frame is not None:
+            frame.__class__ = _Frame
+            while (room := memoryview(frame)[frame.tell() : -1]) and (got := sock.recv_into(room)):
+                frame.seek(frame.tell() + got)
+        data = sock.recv(READ_BYTES)
     except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
-        error = None
+        return b"", None
     except OSError as cause:
-        error = errors.KafkaConnectionError(cause)
-    # A broker hangs up right after saying why. The hang-up will be read again next time.
-    return b"".join(chunks), None if chunks else error
+        return b"", errors.KafkaConnectionError(cause)
+    return data, None if data else errors.KafkaConnectionError("socket disconnected")
