@@ -160,8 +160,10 @@ def _credence(model: Model, error: float) -> float:
     if not size:
         return 1.0
     typical = _track_median(model, size)
-    # Rows judged when errors were far larger may have been outliers: they count for less.
-    if 8.0 * typical < memory.error_scale and not window_of(model).active:
+    # Rows judged by a young model, or when errors were far larger, may have been outliers.
+    age = int(core_of(model).age)
+    doubtful = (age <= 512 and not age & (age - 1)) or 8.0 * typical < memory.error_scale
+    if doubtful and not window_of(model).active:
         for j in blocks(model.width):
             factors.diagonal[j] = where(factors.diagonal[j] > TINY, factors.diagonal[j] / 4.0, 0.0)
         _discount_sums(model, 0.25)
