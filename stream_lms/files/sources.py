@@ -1,7 +1,7 @@
 """Any file that `replay` and `produce` accept, as batches for the engine."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 
 from ..engine.batches import Messages, Rows
 from ..engine.job import Job
@@ -33,7 +33,7 @@ def read_batches(
     *,
     job: Job | None = None,
     verbatim: Collection[str] = (),
-) -> Iterator[Rows | Messages]:
+) -> Generator[Rows | Messages, None, None]:
     """Rows of a table, or messages of JSON Lines or a recording. `-` is standard input.
 
     Columns in `verbatim` stay text. With a `job`, so do its keys, ids and unused columns.

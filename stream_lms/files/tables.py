@@ -19,6 +19,8 @@ log = logging.getLogger("stream_lms.files")
 
 LOOK_AHEAD_BYTES = 2**26
 LONGEST_TRAILER = 5
+# Spaces of every kind, and the control characters that loggers and exports leave behind.
+_PADDING = "".join(map(chr, range(33))) + "\x7f\xa0\u2009\u200b\u202f\u3000\ufeff"
 _SUMMARY = re.compile(r"(grand |sub ?)?(totals?|sum|summe|gesamt|average|mean|min|max):?", re.I)
 
 
@@ -40,7 +42,7 @@ def typed_rows(blocks: Iterable[Cells], columns: Columns) -> Iterator[Rows]:
     row = 0
     for block in blocks:
         trimmed = {
-            name: pc.utf8_trim_whitespace(cells) if _is_text(cells) else cells
+            name: pc.utf8_trim(cells, _PADDING) if _is_text(cells) else cells
             for name, cells in block.columns.items()
         }
         block = replace(block, columns=trimmed)

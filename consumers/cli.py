@@ -1,0 +1,162 @@
+"""The `stream-lms` command. Each subcommand imports what it needs only when it runs."""
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal
+
+import click
+from msgspec import Meta, Struct
+
+from stream_lms.engine.job import Job
+from stream_lms.errors import UserError
+from stream_lms.files.options import FileOptions, ReplayOptions
+from stream_lms.files.settings import build
+
+from . import logs
+from .cli_options import Command, Values
+from .cli_replay import ViewOptions
+from .connection import Connection, ProduceOptions, RecordOptions
+from .demo import DemoOptions
+from .options import ConsumeOptions, StateOptions
+
+USER_MISTAKE, INTERRUPTED = 2, 130
+Result = dict[str, Any] | None
+
+
+class GeneralOptions(Struct, frozen=True, kw_only=True):
+    config: Annotated[str | None, Meta(description="TOML file of options.")] = None
+    json: Annotated[bool, Meta(description="Print the result as one JSON object.")] = False
+    log_format: Annotated[
+        Literal["plain", "json"] | None,
+        Meta(description="Form of the logs. [default: plain on a terminal, otherwise json]"),
+    ] = None
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], Meta(description="Least level to log.")
+    ] = "info"
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="stream-lms")
+def cli() -> None:
+    """Streaming linear regression that says whether its step is right.
+
+    Every option can also come from a TOML file (--config) or from a variable such as
+    STREAM_LMS_TARGET.
+    """
+
+
+def command(
+    argument: str | None, view: str, **sections: tuple[type[Struct], ...]
+) -> Callable[[Callable[..., Result]], None]:
+    """Add a subcommand. `view` names the function of `views` that shows its result to a person."""
+
+    def add(work: Callable[..., Result]) -> None:
+        def run(*arguments: Any) -> None:
+            general = build(GeneralOptions, arguments[-1])
+            with logs.logging_to_stderr(general.log_format, general.log_level):
+                result = work(*arguments)
+            if result is not None and general.json:
+                click.echo(json.dumps(result, default=str))
+            elif result is not None:
+                from . import views
+
+                getattr(views, view)(result)
+
+        run.__doc__ = work.__doc__
+        titled = {name.capitalize(): structs for name, structs in sections.items()}
+        titled["General"] = (GeneralOptions,)
+        cli.add_command(Command(work.__name__, run, argument, titled))
+
+    return add
+
+
+@command(None, "show_summary", demo=(DemoOptions,))
+def demo(values: Values) -> Result:
+    """Watch a model learn a simulated sensor feed, through an embedded broker."""
+    from .demo import demo
+
+    return demo(build(DemoOptions, values))
+
+
+@command("file", "show_summary", model=(Job,), file=(FileOptions,), replay=(ReplayOptions, ViewOptions))
+def replay(file: str, values: Values) -> Result:
+    """Learn from a file or a recording.
+
+    FILE is CSV, TSV, JSON Lines, Parquet or a recording, plain or gzipped; - is standard input.
+    """
+    from .cli_replay import replay
+
+    job, reading = build(Job, values), build(FileOptions, values)
+    return replay(file, job, reading, build(ReplayOptions, values), build(ViewOptions, values))
+
+
+@command(None, "show_summary", model=(Job,), consumer=(ConsumeOptions,), kafka=(Connection,))
+def consume(values: Values) -> Result:
+    """Learn from a Kafka topic, exactly once, until stopped."""
+    job, connection = build(Job, values), build(Connection, values)
+    options = build(ConsumeOptions, values)
+    from .consume import consume
+
+    return consume(job, connection, options)
+
+
+@command("file", "show_counts", producer=(ProduceOptions,), file=(FileOptions,), kafka=(Connection,))
+def produce(file: str, values: Values) -> Result:
+    """Send a file or a recording to a topic."""
+    connection, options = build(Connection, values), build(ProduceOptions, values)
+    from .produce import produce
+
+    return produce(file, connection, options, build(FileOptions, values))
+
+
+@command("file", "show_counts", recorder=(RecordOptions,), kafka=(Connection,))
+def record(file: str, values: Values) -> Result:
+    """Save a topic to FILE, for replay."""
+    connection, options = build(Connection, values), build(RecordOptions, values)
+    from .record import record
+
+    return record(file, connection, options)
+
+
+@command("model", "show_model")
+def inspect(model: str, values: Values) -> Result:
+    """Describe a saved model."""
+    from .inspection import describe
+
+    return describe(model)
+
+
+@command("model", "show_counts", state=(StateOptions,), kafka=(Connection,))
+def export(model: str, values: Values) -> Result:
+    """Save a consumer's last checkpoint to the file MODEL. With --state-dir it needs no broker."""
+    from stream_lms.files.outputs import check_outputs
+
+    from .export import export_model
+
+    options = build(StateOptions, values)
+    check_outputs({"MODEL": model}, {"--config": values.get("config")})
+    export_model(model, build(Connection, values) if "bootstrap" in values else None, options)
+    return {"saved": model}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line and return its exit status."""
+    if arguments is None:
+        # pyarrow imports pandas wherever it is installed, which takes longer than a small replay.
+        sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+    try:
+        return int(cli.main(arguments, "stream-lms", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return USER_MISTAKE
+    except click.ClickException as error:
+        message = error.format_message()
+    except click.Abort:
+        return INTERRUPTED
+    except UserError as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+    click.echo(f"Error: {logs.plain(message)}", err=True)
+    return USER_MISTAKE

@@ -1,0 +1,119 @@
+"""Command-line options generated from options structs, so that each is declared once."""
+
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec import Struct
+
+from stream_lms.engine.job import flag
+from stream_lms.errors import UserError
+from stream_lms.files.settings import Setting, refuse_unknown, settings_of
+
+Sections = Mapping[str, tuple[type[Struct], ...]]
+Values = dict[str, Any]
+
+
+def variable(name: str) -> str:
+    return f"STREAM_LMS_{name.upper()}"
+
+
+class Command(click.Command):
+    """Calls `run(*arguments, values)`. The command line beats variables, which beat the file."""
+
+    def __init__(self, name: str, run: Callable[..., None], argument: str | None, sections: Sections):
+        self.run, self.structs = run, [struct for group in sections.values() for struct in group]
+        self.settings: dict[str, Setting] = {}
+        self.sections: dict[str, list[click.Option]] = {}
+        for title, structs in sections.items():
+            fields = {s.name: s for struct in structs for s in settings_of(struct)}
+            new = {name: setting for name, setting in fields.items() if name not in self.settings}
+            self.settings |= new
+            self.sections[title] = list(map(_option, new.values()))
+        parameters: list[click.Parameter] = [click.Argument([argument])] if argument else []
+        parameters += [option for options in self.sections.values() for option in options]
+        super().__init__(name, params=parameters, help=run.__doc__)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, options in self.sections.items():
+            with formatter.section(title):
+                formatter.write_dl([r for option in options if (r := option.get_help_record(ctx))])
+
+    def invoke(self, ctx: click.Context) -> None:
+        arguments = [value for name, value in ctx.params.items() if name not in self.settings]
+        typed = {
+            name: _typed(setting, ctx.params[name])
+            for name, setting in self.settings.items()
+            if ctx.params[name] not in (None, ())
+        }
+        values = self._from_environment(skip=typed) | typed
+        if path := values.get("config"):
+            values = self._from_file(path, ctx, skip=values) | values
+        self.run(*arguments, values)
+
+    def _from_environment(self, skip: Values) -> Values:
+        return {
+            name: _checked(setting, text, variable(name))
+            for name, setting in self.settings.items()
+            if name not in skip and (text := os.environ.get(variable(name)))
+        }
+
+    def _from_file(self, path: str, ctx: click.Context, skip: Values) -> Values:
+        """One file may serve several commands: each takes the options that it has."""
+        try:
+            table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+        except ValueError as error:
+            raise UserError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+        given = {name.replace("-", "_"): value for name, value in table.items()}
+        group = ctx.find_root().command
+        assert isinstance(group, click.Group)
+        commands = [command for command in group.commands.values() if isinstance(command, Command)]
+        refuse_unknown(given, [s for c in commands for s in c.structs], f"an option (in {path})")
+        return {
+            name: _checked(self.settings[name], value, path)
+            for name, value in given.items()
+            if name in self.settings and name not in skip
+        }
+
+
+def _checked(setting: Setting, given: Any, origin: str) -> Any:
+    try:
+        return setting.value(given)
+    except UserError as error:
+        raise UserError(f"In {origin}: {error}") from None
+
+
+def _typed(setting: Setting, given: Any) -> Any:
+    """A repeated option adds to the earlier ones."""
+    if setting.is_list:
+        return [item for text in given for item in setting.value(text)]
+    if setting.is_table:
+        return {name: value for text in given for name, value in setting.value(text).items()}
+    return setting.value(given)
+
+
+def spelling(setting: Setting) -> str:
+    """The option's name; for a flag that may be on by default, its opposite too."""
+    name = flag(setting.name)
+    return f"{name}/--no-{name[2:]}" if setting.is_flag and setting.default is not False else name
+
+
+def explanation(setting: Setting) -> str:
+    if setting.required:
+        return f"{setting.description} [required]"
+    if setting.default is None or setting.default is False or setting.is_list:
+        return setting.description
+    return f"{setting.description} [default: {setting.default}]"
+
+
+def _option(setting: Setting) -> click.Option:
+    names, text = [spelling(setting), setting.name], explanation(setting)
+    if setting.is_flag:
+        return click.Option(names, is_flag=True, default=None, help=text)
+    repeats = setting.is_list or setting.is_table
+    return click.Option(names, metavar=setting.form, multiple=repeats, help=text)

@@ -1,0 +1,39 @@
+"""The engine's status at evenly spaced rows, in bounded memory."""
+
+from collections.abc import Callable, Iterator
+
+from ..engine.status import Status
+from .pacing import Batch, part
+
+MOST_POINTS = 256
+FIRST_STRIDE = 8
+
+
+class History:
+    """When it is full, every other point goes and the stride doubles."""
+
+    def __init__(self, status: Callable[[], Status]) -> None:
+        self._status = status
+        self._points: list[Status] = []
+        self._stride = FIRST_STRIDE
+        self._rows = 0
+
+    def pieces(self, batch: Batch) -> Iterator[Batch]:
+        """The batch, cut where a point is due. Feed each piece before asking for the next."""
+        start, size = 0, len(batch.offset)
+        if not size:
+            yield batch
+        while start < size:
+            end = min(size, start + self._stride - self._rows % self._stride)
+            yield part(batch, start, end)
+            self._rows += end - start
+            start = end
+            if self._rows % self._stride == 0:
+                self._points.append(self._status())
+            if len(self._points) == MOST_POINTS:
+                self._points, self._stride = self._points[1::2], 2 * self._stride
+
+    def points(self) -> list[Status]:
+        """Those taken so far, ending with the present status."""
+        taken = self._points if self._rows % self._stride else self._points[:-1]
+        return [*taken, self._status()]

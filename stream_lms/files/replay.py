@@ -1,0 +1,182 @@
+"""Running a file or a recording through the consumer's own engine."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import snapshots
+from ..arrays import Floats
+from ..engine.batches import Outcome, Predictions, Reject, Rows
+from ..engine.engine import Engine
+from ..engine.job import Job
+from ..engine.status import Status
+from ..engine.summary import summarise
+from ..errors import UserError
+from .history import History
+from .options import FileOptions, ReplayOptions
+from .outputs import check_outputs, write_predictions
+from .pacing import Batch, is_recorded, paced
+from .settings import build, refuse_unknown
+from .sources import Progress, read_batches
+from .streams import STANDARD_INPUT, Source
+
+RECENT_PREDICTIONS = 300
+KEPT_REJECTS = 100
+
+
+@dataclass(frozen=True)
+class Replay:
+    """What a replay gave. Errors are prequential: each row was predicted before it was learned."""
+
+    source: str
+    job: Job = field(repr=False)
+    status: Status = field(repr=False)
+    history: Sequence[Status] = field(repr=False)  # at evenly spaced rows, and at the end
+    served: Predictions = field(repr=False)  # with intervals, keys and offsets
+    notices: Sequence[str] = field(repr=False)
+    rejects: Sequence[Reject] = field(repr=False)  # the first hundred
+    engine: Engine = field(repr=False)
+
+    def __repr__(self) -> str:
+        figures = f"learned={self.learned}, rejected={self.rejected}, rmse={self.rmse:.6g}"
+        return f"Replay({self.source!r}, {figures}, stage={self.stage!r})"
+
+    @cached_property
+    def model(self) -> Any:
+        """The final model, as `load` would give it."""
+        return self.engine.model
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return summarise([self.status])
+
+    @property
+    def learned(self) -> int:
+        return self.status.learned
+
+    @property
+    def rejected(self) -> int:
+        return int(self.summary["rejected"])
+
+    @property
+    def rmse(self) -> float:
+        return float(np.float64(self.summary["rmse"]))
+
+    @property
+    def mae(self) -> float:
+        return float(np.float64(self.summary["mae"]))
+
+    @property
+    def stage(self) -> str | None:
+        return self.status.stage
+
+    @property
+    def predictions(self) -> Floats:
+        """One for each event that was not rejected, in order."""
+        return self.served.prediction
+
+    @property
+    def recent(self) -> Predictions:
+        return _latest(self.served)
+
+    @property
+    def loss_curve(self) -> list[tuple[int, float]]:
+        """Rows learned, and the mean squared error since the point before."""
+        return [
+            (now.learned, (now.squared_error - then.squared_error) / (now.scored - then.scored))
+            for then, now in zip([Status(), *self.history], self.history, strict=False)
+            if now.scored > then.scored
+        ]
+
+    @property
+    def stage_history(self) -> list[tuple[int, str | None]]:
+        """Each stage in turn, after the rows learned when the history first shows it."""
+        runs = groupby(self.history, key=lambda status: status.stage)
+        return [(next(statuses).learned, stage) for stage, statuses in runs]
+
+
+@dataclass(frozen=True, slots=True)
+class Watcher:
+    """Told how a replay is going. `fed` also hears whether the batch came from a recording."""
+
+    read: Progress | None = None
+    fed: Callable[[Engine, Outcome, bool], None] = lambda *_: None
+    waiting: Callable[[], None] = lambda: None
+
+
+def replay(path: Source, target: str, **options: Any) -> Replay:
+    """Learn `target` from a table, JSON Lines or a recording, as `stream-lms replay` does.
+
+    `options` are the command's, with underscores: `model="rls", forgetting=0.99, ignore=["id"]`.
+    """
+    values = {"target": target, **options}
+    refuse_unknown(values, (Job, FileOptions, ReplayOptions), "an option of replay")
+    job, reading = build(Job, values), build(FileOptions, values)
+    return play(path, job, reading, build(ReplayOptions, values), Watcher())
+
+
+def play(
+    path: Source,
+    job: Job,
+    reading: FileOptions,
+    options: ReplayOptions,
+    watcher: Watcher,
+    *,
+    keep_history: bool = True,
+    keep_predictions: bool = True,
+) -> Replay:
+    """Without `keep_predictions`, only the latest are kept and memory does not grow with rows."""
+    outputs = {"--predictions": options.predictions, "--save": options.save}
+    check_outputs(outputs, {"the input": path})
+    check_outputs({"--predictions": options.predictions}, {"--start-from": options.start_from})
+    engine = Engine(job, snapshots.read(options.start_from) if options.start_from else None)
+    history = History(engine.status)
+    served: list[Predictions] = []
+    notices: list[str] = []
+    rejects: list[Reject] = []
+    name = "standard input" if path == STANDARD_INPUT else Path(path).name
+    with ExitStack() as files:
+        output = options.predictions and files.enter_context(
+            snapshots.replacing(options.predictions)
+        )
+        batches = files.enter_context(closing(read_batches(path, reading, watcher.read, job=engine.job)))
+        for batch in paced(batches, options.rate, options.speed, watcher.waiting):
+            if not served and isinstance(batch, Rows):
+                engine.check_fields(batch.table.column_names)
+            recorded = is_recorded(batch)
+            for piece in history.pieces(batch) if keep_history else [batch]:
+                outcome = _feed(engine, piece)
+                watcher.fed(engine, outcome, recorded)
+                notices += outcome.notices
+                rejects += outcome.rejects[: KEPT_REJECTS - len(rejects)]
+                served.append(outcome.predictions)
+                if not keep_predictions:
+                    served = [_latest(Predictions.joined([*map(_latest, served)]))]
+                if output:
+                    write_predictions(output, outcome.predictions, recorded)
+        engine.finish()
+        if not any(map(len, served)):
+            why = f": the first was rejected because {rejects[0].detail}" if rejects else ""
+            raise UserError(f"{name} has no {'usable' if rejects else 'data'} rows{why.rstrip('.')}.")
+        if options.save:
+            snapshots.write(options.save, engine.export())
+    points = history.points()
+    joined = Predictions.joined(served)
+    return Replay(name, engine.job, points[-1], points, joined, notices, rejects, engine)
+
+
+def _feed(engine: Engine, batch: Batch) -> Outcome:
+    return engine.feed_rows(batch) if isinstance(batch, Rows) else engine.feed(batch)
+
+
+def _latest(predictions: Predictions) -> Predictions:
+    columns = (getattr(predictions, name) for name in Predictions.__slots__)
+    latest: list[Any] = [None if c is None else c[-RECENT_PREDICTIONS:] for c in columns]
+    return Predictions(*latest)
