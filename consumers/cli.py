@@ -79,7 +79,9 @@ def demo(values: Values) -> Result:
     return demo(build(DemoOptions, values))
 
 
-@command("file", "show_summary", model=(Job,), file=(FileOptions,), replay=(ReplayOptions, ViewOptions))
+@command(
+    "file", "show_summary", model=(Job,), file=(FileOptions,), replay=(ReplayOptions, ViewOptions)
+)
 def replay(file: str, values: Values) -> Result:
     """Learn from a file or a recording.
 
@@ -101,7 +103,9 @@ def consume(values: Values) -> Result:
     return consume(job, connection, options)
 
 
-@command("file", "show_counts", producer=(ProduceOptions,), file=(FileOptions,), kafka=(Connection,))
+@command(
+    "file", "show_counts", producer=(ProduceOptions,), file=(FileOptions,), kafka=(Connection,)
+)
 def produce(file: str, values: Values) -> Result:
     """Send a file or a recording to a topic."""
     connection, options = build(Connection, values), build(ProduceOptions, values)

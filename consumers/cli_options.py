@@ -24,7 +24,9 @@ def variable(name: str) -> str:
 class Command(click.Command):
     """Calls `run(*arguments, values)`. The command line beats variables, which beat the file."""
 
-    def __init__(self, name: str, run: Callable[..., None], argument: str | None, sections: Sections):
+    def __init__(
+        self, name: str, run: Callable[..., None], argument: str | None, sections: Sections
+    ):
         self.run, self.structs = run, [struct for group in sections.values() for struct in group]
         self.settings: dict[str, Setting] = {}
         self.sections: dict[str, list[click.Option]] = {}

@@ -32,7 +32,10 @@ def show_summary(summary: Mapping[str, Any]) -> None:
     if summary["rmse"] is not None:
         mean, previous = (_figure(summary["baseline_rmse"][name]) for name in ("mean", "previous"))
         rows += [
-            ("RMSE", f"{_figure(summary['rmse'])} (running mean {mean}, previous target {previous})"),
+            (
+                "RMSE",
+                f"{_figure(summary['rmse'])} (running mean {mean}, previous target {previous})",
+            ),
             ("MAE", _figure(summary["mae"])),
             ("Intervals", f"held {summary['coverage']:.1%} of the targets"),
         ]
@@ -75,8 +78,12 @@ def _diagnosis(diagnostics: Mapping[str, Any]) -> list[tuple[str, str]]:
     if diagnostics["step"] is not None:
         rows.append(("Step", _figure(diagnostics["step"])))
     if diagnostics["noise"] is not None:
-        loss, *parts = (_figure(diagnostics[n]) for n in ("loss", "bias_squared", "variance", "noise"))
-        rows.append(("Recent loss", "{} = squared bias {} + variance {} + noise {}".format(loss, *parts)))
+        loss, *parts = (
+            _figure(diagnostics[n]) for n in ("loss", "bias_squared", "variance", "noise")
+        )
+        rows.append(
+            ("Recent loss", "{} = squared bias {} + variance {} + noise {}".format(loss, *parts))
+        )
     if diagnostics["needs_basis"]:
         rows.append(("Needs a basis", ", ".join(map(str, diagnostics["needs_basis"]))))
     return [*rows, ("Advice", diagnostics["advice"])]

@@ -8,6 +8,7 @@ from ..errors import UserError
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal["point", "comma"]
+Positive = Annotated[float, Meta(gt=0)]
 
 
 class FileOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -54,9 +55,9 @@ class ReplayOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     save: Annotated[str | None, Meta(description="Save the model to this file.")] = None
     start_from: Annotated[str | None, Meta(description="Saved model to go on from.")] = None
     rate: Annotated[
-        float | None, Meta(gt=0, description="Replay at most this many rows a second.")
+        Positive | None, Meta(description="Replay at most this many rows a second.")
     ] = None
     speed: Annotated[
-        float | None,
-        Meta(gt=0, description="Follow a recording's timestamps, this many times as fast."),
+        Positive | None,
+        Meta(description="Follow a recording's timestamps, this many times as fast."),
     ] = None

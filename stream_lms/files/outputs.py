@@ -16,7 +16,9 @@ from ..errors import UserError
 from .streams import STANDARD_INPUT, Source
 
 
-def check_outputs(outputs: Mapping[str, Source | None], inputs: Mapping[str, Source | None]) -> None:
+def check_outputs(
+    outputs: Mapping[str, Source | None], inputs: Mapping[str, Source | None]
+) -> None:
     """Refuse, before any work, an output that cannot be written or would replace another file."""
     taken = {_identity(path): name for name, path in inputs.items() if path is not None}
     for option, given in outputs.items():

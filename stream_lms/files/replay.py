@@ -146,7 +146,9 @@ def play(
         output = options.predictions and files.enter_context(
             snapshots.replacing(options.predictions)
         )
-        batches = files.enter_context(closing(read_batches(path, reading, watcher.read, job=engine.job)))
+        batches = files.enter_context(
+            closing(read_batches(path, reading, watcher.read, job=engine.job))
+        )
         for batch in paced(batches, options.rate, options.speed, watcher.waiting):
             if not served and isinstance(batch, Rows):
                 engine.check_fields(batch.table.column_names)
@@ -164,7 +166,9 @@ def play(
         engine.finish()
         if not any(map(len, served)):
             why = f": the first was rejected because {rejects[0].detail}" if rejects else ""
-            raise UserError(f"{name} has no {'usable' if rejects else 'data'} rows{why.rstrip('.')}.")
+            raise UserError(
+                f"{name} has no {'usable' if rejects else 'data'} rows{why.rstrip('.')}."
+            )
         if options.save:
             snapshots.write(options.save, engine.export())
     points = history.points()

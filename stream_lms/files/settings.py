@@ -118,7 +118,9 @@ def build(struct: type[Options], values: Mapping[str, Any]) -> Options:
     return struct(**fields)
 
 
-def refuse_unknown(names: Iterable[str], structs: Sequence[type[msgspec.Struct]], what: str) -> None:
+def refuse_unknown(
+    names: Iterable[str], structs: Sequence[type[msgspec.Struct]], what: str
+) -> None:
     known = [setting.name for struct in structs for setting in settings_of(struct)]
     for name in names:
         if name not in known:
