@@ -82,6 +82,7 @@ class Loop:
         self._shards: dict[int, Shard] = {}
         self._rejects = resources.enter_context(closing(RejectLog([t.name for t in self._topics])))
         self._latencies = Latencies()
+        self._labels_astray = False
         self._state_bytes = 0  # of the last checkpoint
         self._checkpointed = self._fed = time.monotonic()
         self._surveyed = self._answered = self._settled = time.monotonic()
@@ -237,7 +238,7 @@ class Loop:
         for shard in self._shards.values():
             shard.engine.finish()
         committed = self._checkpoint()
-        self._compare_keys()
+        self._check_partitioning()
         return committed
 
     def _survey(self) -> None:
@@ -247,7 +248,7 @@ class Loop:
                 self._checkpoint()
                 raise TopicsChanged
             self._source.look_for_ends()
-            self._compare_keys()
+            self._check_partitioning()
             if self._member.grant is not None:
                 self._settled = time.monotonic()
             elif time.monotonic() - self._settled > REBALANCE_SECONDS:
@@ -267,10 +268,18 @@ class Loop:
         self._health.lag = self._source.lag()
         self._rejects.add()
 
-    def _compare_keys(self) -> None:
-        if isinstance(self._store, StateTopic) and self._options.scale_out and self._shards:
-            published = {number: mark.keys for number, mark in self._store.marks().items()}
-            partitioning.check_samples(self._seen_keys(), published)
+    def _check_partitioning(self) -> None:
+        if not (isinstance(self._store, StateTopic) and self._options.scale_out and self._shards):
+            return
+        published = {number: mark.keys for number, mark in self._store.marks().items()}
+        partitioning.check_samples(self._seen_keys(), published)
+        astray, warned = partitioning.labels_astray(self._health.statuses), self._labels_astray
+        self._labels_astray = astray
+        if astray and not warned:
+            log.warning(
+                "Many labels find no event. With --scale-out a label must be in the same "
+                "partition as its event: give both the same message key."
+            )
 
     def _seen_keys(self) -> dict[int, partitioning.SeenKeys]:
         return {number: shard.keys for number, shard in self._shards.items()}
