@@ -1,7 +1,6 @@
 """The `stream-lms` command. Each subcommand imports what it needs only when it runs."""
 
 import json
-import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal
 
@@ -144,18 +143,8 @@ def export(model: str, values: Values) -> Result:
     return {"saved": model}
 
 
-class _NoPandas:
-    """pyarrow imports pandas wherever it is installed, which takes as long as a small replay."""
-
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("the command line does not use pandas", name=name)
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status."""
-    if arguments is None:
-        sys.meta_path.insert(0, _NoPandas())
     try:
         return int(cli.main(arguments, "stream-lms", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
