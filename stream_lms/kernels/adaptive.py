@@ -16,6 +16,7 @@ from .adaptive_members import (
     members_of,
     nth,
     rotate_members,
+    shrink_outgrown,
     solve_members,
     step_members,
 )
@@ -91,6 +92,8 @@ def learn_adaptive(model: Model, whole_target: float, weight: float) -> None:
     state.target_centre += rate * deviation
     state.spread = (1.0 - rate) * (state.spread + rate * deviation * deviation)
 
+    if rows > 1.0 and not member_factors_of(model).active:
+        shrink_outgrown(model, rows)
     track_scales(model)
     loss, shares = state.member_loss[first], larger(mix_of(model).shares[first], 1e-9)
     pull, shares = (
@@ -102,9 +105,7 @@ def learn_adaptive(model: Model, whole_target: float, weight: float) -> None:
         unexplained = larger(smaller(loss / (state.spread + TINY * TINY), 1.0), 1e-12)
         solve_members(model, (1.0 + RIDGE_PER_FEATURE * model.width) * unexplained, shares)
     else:
-        step_members(
-            model, target - forecast(members_of(model).weights, x, model.width), pull, shares, rows
-        )
+        step_members(model, target, pull, shares, rows)
 
     residual = target - dot(members_of(model).weights[0], x, model.width)
     recall(model, target, residual, smaller(weight, 1.0))

@@ -23,11 +23,13 @@ from .lanes import (
     Lanes,
     Matrix,
     Vector,
+    any_of,
     blocks,
     lane,
     lanes,
     larger,
     native,
+    root,
     smaller,
     total,
     where,
@@ -176,11 +178,30 @@ def solve_members(model: Model, ridge: Lanes, shares: Lanes) -> None:
 
 
 @kernel
-def step_members(model: Model, errors: Lanes, weight: Lanes, shares: Lanes, rows: float) -> None:
+def shrink_outgrown(model: Model, rows: float) -> None:
+    """Shrink the weights of features that this row shows to vary far more than was thought.
+
+    A gradient step is sized by the spread known then, and later steps would be too small to undo it.
+    """
+    scales, x, weights = scales_of(model), row_of(model).x, members_of(model).weights
+    for j in blocks(model.width):
+        deviation, variance = x[j] - scales.centre[j], scales.variance[j]
+        added = deviation * deviation / rows
+        if any_of(added > variance):
+            lost = where(added > variance, 1.0 - root(variance / added), 0.0)
+            for member in range(LANES):
+                cut = lost * weights[member][j]
+                weights[member][j] -= cut
+                weights[member][0] += total(cut * scales.centre[j])
+
+
+@kernel
+def step_members(model: Model, target: float, weight: Lanes, shares: Lanes, rows: float) -> None:
     """A normalised LMS step for each member, on the standardised features."""
     gain, weights = row_of(model).gain, members_of(model).weights
+    errors = target - forecast(weights, row_of(model).x, model.width)
     leverage = precondition(model, gain)
-    settling = 1.0 / (1.0 + rows / (extent_of(model).features + 1.0))
+    settling = 1.0 / (1.5 + rows / (extent_of(model).features + 1.0))
     steps = smaller(weight * larger(four(*STEPS), settling), 1.0)
     rates = steps / larger(leverage, 1.0)
     level = smaller(weight * larger(four(0.0, 0.0, 0.7, 0.0), 1.0 / rows), 1.0) * (1.0 - steps)
