@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from math import inf, nan
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -45,18 +46,23 @@ def as_texts(values: Sequence[Any]) -> Texts:
     return texts
 
 
-def _clock(word: str) -> float:
-    """Seconds since Monday 00:00 on the clock as written, or NaN for text that is no ISO time."""
+def _time(word: str) -> datetime | None:
     if not _DATE.match(word):
         if not _TIME_OF_DAY.match(word):
-            return nan
+            return None
         word = "2024-01-01T" + word  # a Monday
     try:
-        time = datetime.fromisoformat(word)
+        return datetime.fromisoformat(word)
     except ValueError:
-        return nan
-    seconds = time.weekday() * DAY + time.hour * 3600 + time.minute * 60 + time.second
-    return (seconds * 10**6 + time.microsecond) / 10**6
+        return None
+
+
+def _clocks(times: Sequence[datetime]) -> Floats:
+    """Seconds since Monday 00:00 on the clock as written, whatever its zone."""
+    micros = np.fromiter(map(datetime.weekday, times), np.int64, len(times))
+    for unit, in_larger in (("hour", 24), ("minute", 60), ("second", 60), ("microsecond", 10**6)):
+        micros = micros * in_larger + np.fromiter(map(attrgetter(unit), times), np.int64, len(times))
+    return micros / 10**6
 
 
 def _number(value: Any) -> float:
@@ -76,7 +82,7 @@ class Words:
     codes: Ints  # an index into `spelled` for each row; -1 where there is no word
     spelled: list[str]
     solid: Flags  # the row has a word, and not one like "n/a"
-    clock: Floats  # see `_clock`
+    clock: Floats  # see `_clocks`
 
     def take(self, rows: Ints | slice) -> Words:
         return Words(self.codes[rows], self.spelled, self.solid[rows], self.clock[rows])
@@ -102,31 +108,25 @@ class Markers:
     def read_coded(self, distinct: Sequence[Any], codes: Ints) -> tuple[Floats, Words | None]:
         """A column given as indices into its distinct values, with -1 for null."""
         size = len(distinct) + 1
-        numbers, clocks, word_codes, solid = [nan] * size, [nan] * size, [-1] * size, [False] * size
-        spelled: list[str] = []
+        numbers, spelled, solid = [nan] * size, [""] * size, [False] * size
+        times: dict[int, datetime] = {}
         for place, value in enumerate(distinct):
             if not isinstance(value, str):
                 numbers[place] = _number(value)
+            elif (word := value.strip()).lower() in self._words:
                 continue
-            word = value.strip()
-            clocks[place] = clock = _clock(word)
-            if clock != clock:
-                numbers[place] = number = _number(word)
-                word = word[:LONGEST_WORD]
-                if number == number or (folded := fold(word)) in self._words:
-                    continue
-                solid[place] = folded not in _BLANKS
-            elif word.lower() in self._words:
-                clocks[place] = nan
-                continue
-            else:
-                solid[place] = True
-            word_codes[place] = len(spelled)
-            spelled.append(word)
-        if not spelled:
+            elif time := _time(word):
+                times[place], spelled[place], solid[place] = time, word, True
+            elif (number := _number(word)) == number:
+                numbers[place] = number
+            elif (folded := fold(word := word[:LONGEST_WORD])) not in self._words:
+                spelled[place], solid[place] = word, folded not in _BLANKS
+        if not any(spelled):
             return np.array(numbers)[codes], None
-        by_row = np.array(word_codes)[codes], np.array(solid)[codes], np.array(clocks)[codes]
-        return np.array(numbers)[codes], Words(by_row[0], spelled, *by_row[1:])
+        clocks = np.full(size, nan)
+        clocks[list(times)] = _clocks(list(times.values()))
+        worded = np.where(np.fromiter(map(bool, spelled), bool, size)[codes], codes, -1)
+        return np.array(numbers)[codes], Words(worded, spelled, np.array(solid)[codes], clocks[codes])
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,7 +157,8 @@ class Cells:
         """A field's numbers; all NaN if these rows lack it."""
         if name not in self.names:
             return np.full(len(self), nan)
-        return self.numbers[self.names.index(name)]
+        column: Floats = self.numbers[self.names.index(name)]
+        return column
 
     def filled(self) -> Flags:
         """(fields, rows): which cells hold a number or a solid word."""

@@ -58,12 +58,17 @@ class _Mould:
     """A Struct for messages of one shape: several times quicker to decode than a dict."""
 
     def __init__(self, shape: dict[str, Shape]) -> None:
-        self.numbers: dict[str, str] = {}  # a field's path, and its attribute in the Struct
-        self.scalars: dict[str, str] = {}
+        self._routes: dict[str, str] = {}  # a field's path, and its attribute in the Struct
+        self._scalars: list[str] = []  # the fields that have held more than numbers
         self.containers: list[str] = []
         self.struct = self._define(shape, "", "")
         self.decode = msgspec.json.Decoder(self.struct).decode
-        self._only_numbers = list(self.numbers.values()) == list(self.struct.__struct_fields__)
+        routes = tuple(self._routes.values())
+        self._leaves: Any = msgspec.structs.astuple
+        if routes != self.struct.__struct_fields__:
+            # Given one name, attrgetter gives no tuple.
+            getters = list(map(attrgetter, routes))
+            self._leaves = attrgetter(*routes) if routes[1:] else lambda row: [g(row) for g in getters]
 
     def _define(self, shape: Shape, prefix: str, route: str) -> type[msgspec.Struct]:
         listed = isinstance(shape, list)
@@ -72,18 +77,19 @@ class _Mould:
         for name, inner in enumerate(shape) if listed else shape.items():
             path, attribute = f"{prefix}{name}", f"f{len(fields)}"
             rename[attribute] = str(name)
-            if path in self.numbers or path in self.scalars:
+            if path in self._routes:
                 raise ValueError("two fields have one path")
             if isinstance(inner, dict | list):
                 self.containers.append(path)
                 struct = self._define(inner, path + ".", f"{route}{attribute}.")
                 fields.append((attribute, struct, struct()))
             elif inner is float:
-                self.numbers[path] = route + attribute
+                self._routes[path] = route + attribute
                 fields.append((attribute, float | None, nan))
             else:
                 if inner is SCALAR:
-                    self.scalars[path] = route + attribute
+                    self._routes[path] = route + attribute
+                    self._scalars.append(path)
                 fields.append((attribute, inner, None))
         return msgspec.defstruct(
             "Message",
@@ -96,18 +102,18 @@ class _Mould:
         )
 
     def cells(self, rows: list[Any], source: Ints, reader: Reader) -> Cells:
-        width = len(self.numbers)
-        values: Any = ()
-        if width:
-            routes = self.numbers.values()
-            values = map(
-                msgspec.structs.astuple if self._only_numbers else attrgetter(*routes), rows
-            )
-            if self._only_numbers or width > 1:
-                values = chain.from_iterable(values)
-        numbers = np.fromiter(values, np.float64, width * len(rows)).reshape(len(rows), width)
-        columns = {path: list(map(attrgetter(route), rows)) for path, route in self.scalars.items()}
-        return reader.from_columns(columns, source, (list(self.numbers), numbers.T))
+        values: Any = chain.from_iterable(map(self._leaves, rows))
+        paths, columns = list(self._routes), {}
+        if self._scalars:
+            values = list(values)
+            for path in self._scalars:
+                every = slice(paths.index(path), None, len(paths))
+                columns[path] = values[every]
+                del values[every]
+                paths.remove(path)
+        numbers = np.fromiter(values, np.float64, len(paths) * len(rows))
+        numbers = numbers.reshape(len(rows), len(paths))
+        return reader.from_columns(columns, source, (paths, numbers.T))
 
 
 class Decoder:

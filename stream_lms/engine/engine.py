@@ -44,6 +44,7 @@ class Engine:
         self.reader = Reader(self.job, self.learner.fields.kind)
         self._decoder = Decoder(self.reader)
         self._first_fault: str | None = None
+        self._spelling_checked = self.learner.tally.scored > 0
 
     def feed(self, messages: Messages) -> Outcome:
         batch = Batch(messages)
@@ -115,12 +116,9 @@ class Engine:
     def _look_for_misspellings(self, batch: Batch) -> None:
         """Later messages may yet bring a field, so only a sure mistake stops the run."""
         learner, met, target = self.learner, self.reader.met, self.job.target
-        if (
-            not met
-            or (learner.tally.predicted > PATIENCE + len(batch.messages)
-            and learner.tally.scored)
-        ):
+        if not met or self._spelling_checked:
             return
+        self._spelling_checked = learner.tally.scored > 0
         for name, option in self._absent(met):
             if name == target and learner.tally.learned:
                 continue

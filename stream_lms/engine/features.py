@@ -134,7 +134,7 @@ class Plan:
                 self._fill_indicators(block, made, cells, name)
             else:
                 block[self._rows(made.features())] = 0.0
-        return np.ascontiguousarray(block.T)
+        return block.T
 
     def _rows(self, features: list[str] | list[Hashable]) -> list[int]:
         return [self._positions[name] for name in features]

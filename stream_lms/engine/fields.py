@@ -120,9 +120,7 @@ class Fields:
     def labels(self, cells: Cells, name: str) -> tuple[list[str], Any]:
         """A category field's distinct spellings in these rows, and each row's index or -1."""
         words = cells.words.get(name)
-        spelled, codes = [], np.full(len(cells), -1)
-        if words is not None:
-            spelled, codes = _in_use(words)
+        spelled, codes = ([], np.full(len(cells), -1)) if words is None else _in_use(words)
         if name in self.job.types:
             numbers = cells.column(name)
             rows = np.flatnonzero(numbers == numbers)

@@ -187,4 +187,4 @@ def _ints(values: Iterable[int]) -> Ints:
 
 
 def _events_among(records: Ints, holds: list[object]) -> Ints:
-    return records[np.array([held == _EVENT for held in holds], bool)]
+    return records.compress([held == _EVENT for held in holds])

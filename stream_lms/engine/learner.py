@@ -272,7 +272,7 @@ class Learner:
         """Give these rows the targets known before each, and remember every target in `y`."""
         if self._lags:
             past = np.hstack([lags.expand(y, slots) for lags in self._lags])
-            X[np.ix_(np.arange(len(X))[rows], self._lag_columns)] = past[rows]
+            X[np.arange(len(X))[rows, None], self._lag_columns] = past[rows]
 
     def _score(
         self, X: Floats, y: Floats, w: Floats | None, served: Floats, outputs: Floats, batch: Batch

@@ -1,0 +1,214 @@
+"""How fields become features."""
+
+from datetime import datetime, timedelta
+
+import numpy as np
+import pytest
+
+from stream_lms.engine.job import Job
+from stream_lms.errors import LimitError, UserError
+from tests.engine.streams import engine, line, messages, rows, weights
+
+
+def learned(events, **options):
+    learner = engine(**options)
+    return learner, learner.feed(messages(events))
+
+
+def last_errors(outcome, count=50):
+    return np.abs(outcome.predictions.prediction - outcome.predictions.target)[-count:].max()
+
+
+def test_numbers_booleans_and_numeric_text_are_numbers():
+    spellings = [(1, True), ("2.5", "FALSE"), (" -3 ", "true"), (4.0, False), ("1e1", 1)]
+    events = [{"n": n, "flag": f, "y": 2 * float(n) + 5 * (str(f).lower() in ("true", "1"))} for n, f in spellings]
+    assert weights(learned(events)[0]) == pytest.approx({"n": 2, "flag": 5})
+
+
+def test_text_becomes_indicators_whatever_its_case_spacing_or_accents():
+    level = {"Café": 1, " CAFE\u0301 ": 1, "tea  room": 4, "Tea Room": 4, "bar": -2}
+    events = [{"a": e["a"], "c": c, "y": e["a"] + level[c]} for e, c in zip(line(60), [*level] * 12, strict=True)]
+    learner, outcome = learned(events)
+    found = weights(learner)
+    assert list(found) == ["a", "c=Café", "c=tea  room", "c=bar"]
+    assert found["c=tea  room"] - found["c=Café"] == pytest.approx(3)
+    assert found["c=bar"] - found["c=Café"] == pytest.approx(-3)
+    assert sum("'c' is taken as a category" in notice for notice in outcome.notices) == 1
+    assert not learner.feed(messages(events)).notices
+
+
+@pytest.mark.parametrize("spell", [str, lambda t: t.isoformat() + "Z", lambda t: f"{t}.000+05:30"])
+def test_times_become_daily_and_weekly_cycles_on_the_clock_as_written(spell):
+    times = [datetime(2024, 3, 4) + timedelta(hours=5 * i) for i in range(200)]
+    events = [{"t": spell(t), "y": 3 * np.sin(2 * np.pi * t.hour / 24) + 7 * (t.weekday() == 6)} for t in times]
+    learner, outcome = learned(events)
+    assert weights(learner)["t:day_sin1"] == pytest.approx(3)
+    assert last_errors(outcome) < 1e-8
+
+
+def test_a_date_has_only_weekly_cycles_and_a_time_of_day_only_daily_ones():
+    events = [{"d": f"2024-05-{1 + i:02}", "t": f"{i:02}:30:00", "y": i} for i in range(20)]
+    assert {name[:-5] for name in weights(learned(events)[0])} == {"d:week", "t:day"}
+
+
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_unix_time_can_be_declared(scale):
+    seconds = 1_700_000_000 + 7000 * np.arange(80)
+    spelled = [{"t": str(np.datetime64(int(s), "s")), "y": float(s % 11)} for s in seconds]
+    counted = [{"t": int(s) * scale, "y": float(s % 11)} for s in seconds]
+    assert weights(learned(counted, types={"t": "time"})[0]) == weights(learned(spelled)[0])
+
+
+@pytest.mark.parametrize("name", ["order-{:06}", "e{}", "{:x}z"])
+def test_an_id_is_left_out(name):
+    learner, outcome = learned([e | {"ref": name.format(i)} for i, e in enumerate(line(500))])
+    assert weights(learner) == pytest.approx({"a": 2, "b": -1}, abs=0.01)
+    assert any("'ref' is left out" in n and "--max-categories" in n for n in outcome.notices)
+    assert learner.status().features == 2
+
+
+def test_codes_that_look_like_ids_but_repeat_are_categories():
+    events = [e | {"sku": f"SKU-{10000 + i % 30}"} for i, e in enumerate(line(100))]
+    assert len(weights(learned(events)[0])) == 2 + 30
+
+
+def test_categories_past_the_limit_are_learned_without_an_indicator():
+    learner, outcome = learned([e | {"c": f"c{i // 5}"} for i, e in enumerate(line(200))], max_categories=4)
+    assert (learner.status().learned, learner.status().features) == (200, 2 + 4)
+    assert sum("--max-categories 4" in notice for notice in outcome.notices) == 1
+
+
+def test_stray_text_in_the_first_row_does_not_spoil_a_numeric_field():
+    learner, outcome = learned([{"a": "oops", "b": 0, "y": 0}, *line(300)])
+    assert weights(learner)["a"] == pytest.approx(2, abs=0.01)
+    assert any("both text and numbers" in notice for notice in outcome.notices)
+
+
+def test_fields_that_are_empty_whole_or_absent_at_first_work_later():
+    events = line(3000)
+    for i, event in enumerate(events):
+        event["y"] += (1013 + event["a"] ** 2 if i >= 20 else 1014) / 2
+        event |= {"late": 1013 + event["a"] ** 2} if i >= 20 else {}
+        event["empty"] = [None, "", "NA"][i % 3] if i < 50 else i % 2
+        event["whole"] = i % 3 if i < 50 else i % 3 + 0.5 * (i % 2) * (i % 5)
+        event["y"] += event["whole"]
+    expected = {"a": 2, "b": -1, "late": 0.5, "empty": 0, "whole": 1}
+    assert weights(learned(events)[0]) == pytest.approx(expected, abs=0.03)
+
+
+def test_a_missing_value_takes_the_mean_and_is_counted():
+    events = [{"a": a, "y": 2 * a} for a in (1, 2, 6)]
+    holes = [{"a": None}, {}, {"a": "n/a"}, {"a": -200}, {"a": "-200.0"}, {"a": "Gone"}, {"a": np.nan}]
+    learner, outcome = learned([*events, *holes, {"a": 1, "y": -200}], missing=("-200", "gone"))
+    assert outcome.predictions.prediction[3:-1] == pytest.approx([6] * 7)
+    status = learner.status()
+    assert (status.missing_values, status.unlabelled, status.learned) == (7, 8, 3)
+
+
+def test_a_number_can_be_declared_a_category():
+    events = [{"hour": hour, "y": float(hour) ** 2} for hour in (1, 2.0, "3", 1.0, "2", 3)]
+    learner, outcome = learned(events, types={"hour": "category"})
+    assert list(weights(learner)) == ["hour=1", "hour=2", "hour=3"]
+    assert last_errors(outcome, 3) < 1e-9
+
+
+def test_nested_fields_are_chosen_by_path():
+    events = [
+        {"in": {"a": e["a"], "v": [e["b"], i], "z": i}, "out": {"y": e["y"]}, "junk": i}
+        for i, e in enumerate(line(300))
+    ]
+    learner, _ = learned(events, target="out.y", features=("in.a", "in.v"), ignore=("in.v.1",))
+    assert weights(learner) == pytest.approx({"in.a": 2, "in.v.0": -1}, abs=0.01)
+
+
+def test_a_field_may_be_named_like_an_indicator():
+    events = [{"c": "xy"[i % 2], "c=x": e["a"], "y": 2 * e["a"] + i % 2} for i, e in enumerate(line(30))]
+    assert last_errors(learned(events)[1], 10) < 1e-9
+
+
+def test_bases_recover_a_curve():
+    x = np.random.default_rng(0).uniform(-10, 10, 200)
+    learner = engine(basis={"x": "poly:2+fourier"})
+    learner.feed_rows(rows({"x": x, "y": -2 * x - 10 * np.sin(x) + 0.1 * x**2 + 0.1}))
+    expected = {"x": -2, "x^2": 0.1, "sin(x)": -10, "cos(x)": 0}
+    assert weights(learner) == pytest.approx(expected, abs=1e-9)
+    (reject,) = learner.feed(messages([{"x": 1e60, "y": 0}])).rejects
+    assert reject.reason == "out_of_range"
+
+
+def test_lags_of_the_target_are_its_past():
+    rng, y = np.random.default_rng(0), [0.0]
+    for _ in range(4000):
+        y.append(0.8 * y[-1] + rng.normal())
+    learner, _ = learned([{"y": value} for value in y], basis={"y": "lags:2"})
+    assert weights(learner) == pytest.approx({"y[t-1]": 0.8, "y[t-2]": 0}, abs=0.05)
+    with pytest.raises(UserError, match="leak"):
+        engine(basis={"y": "poly:2"})
+
+
+def test_sample_weights_give_weighted_least_squares():
+    events = [e | {"w": i % 4} for i, e in enumerate(line(50))]
+    learner, outcome = learned([*events, events[0] | {"w": -1}], weight="w")
+    X = np.array([[e["a"], e["b"], 1, e["y"]] for e in events]) * np.sqrt([[e["w"]] for e in events])
+    expected = np.linalg.lstsq(X[:, :3], X[:, 3])[0]
+    assert list(weights(learner).values()) == pytest.approx(expected[:2], abs=1e-9)
+    assert [reject.reason for reject in outcome.rejects] == ["out_of_range"]
+
+
+def test_a_row_without_a_target_changes_nothing():
+    learner, _ = learned([*line(20), {"a": 1, "new": 5, "c": "x"}])
+    assert list(weights(learner)) == ["a", "b"]
+
+
+def test_too_many_fields_stop_a_file_but_only_reject_a_message():
+    wide = {f"x{i}": 1.0 for i in range(1001)} | {"y": 1.0}
+    with pytest.raises(LimitError, match="max_features"):
+        engine().feed_rows(rows({name: [value] for name, value in wide.items()}))
+    learner, outcome = learned([wide, *line(5)])
+    assert ([r.reason for r in outcome.rejects], learner.status().features) == (["limit"], 2)
+    learner, outcome = learned([{f"x{i}": 1, "y": i} for i in range(300)], max_columns=20)
+    assert learner.status().features == 20
+    assert all("--max-columns" in reject.detail for reject in outcome.rejects)
+
+
+def test_a_target_in_the_wrong_case_stops_at_once():
+    with pytest.raises(UserError, match="Did you mean 'y'"):
+        learned(line(3), target="Y", features=("a",))
+
+
+def test_a_misspelt_field_gets_a_suggestion_early_and_a_target_fails_at_the_end():
+    events = [{"count": 1, "casual": 2}]
+    learner, outcome = learned(events, target="cuont", ignore=("casaul",))
+    assert ["'count'?" in outcome.notices[0], "'casual'?" in outcome.notices[1]] == [True, True]
+    assert not learner.feed(messages(events)).notices
+    for check in (learner.finish, lambda: learner.check_fields(["count", "casual"])):
+        with pytest.raises(UserError, match="Did you mean 'count'"):
+            check()
+
+
+@pytest.mark.parametrize(
+    ("event", "cause"), [({"a": 1, "y": "high"}, "'high' is not a number"), ({"a": 1, "y": None}, "No row had")]
+)
+def test_a_run_that_learned_nothing_says_why(event, cause):
+    with pytest.raises(UserError, match=cause):
+        learned([event])[0].finish()
+
+
+@pytest.mark.parametrize("model", ["lms", "rls", "l1"])
+def test_a_leak_is_named_once(model):
+    parts = np.random.default_rng(0).integers(0, 50, (2000, 3)).tolist()
+    events = [{"casual": c, "registered": r, "temp": t, "y": c + r} for c, r, t in parts]
+    (leak,) = [notice for notice in learned(events, model=model)[1].notices if "leak" in notice]
+    assert "'casual', 'registered' reproduce" in leak
+
+
+def test_a_close_fit_or_a_flat_target_is_no_leak():
+    for events in (line(1500), [e | {"y": 0} for e in line(1500)]):
+        assert not [notice for notice in learned(events)[1].notices if "leak" in notice]
+
+
+def test_a_parameter_that_the_model_lacks_is_refused():
+    with pytest.raises(UserError, match=r"--model lms has no --forgetting; use --model rls"):
+        engine(model="lms", forgetting=0.99)
+    with pytest.raises(UserError, match="both --target and --key"):
+        Job(target="y", key="y")

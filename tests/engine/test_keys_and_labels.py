@@ -1,0 +1,165 @@
+"""A model for each key, and labels that come late."""
+
+import numpy as np
+import pytest
+
+from stream_lms import RLSRegressor
+from stream_lms.engine.batches import LABELS
+from stream_lms.engine.engine import Engine
+from stream_lms.engine.joining import OUTCOMES
+from tests.engine.streams import engine, job, line, messages, model_bytes, rows, store, weights
+
+
+def keyed(count, keys=3):
+    return [e | {"k": i % keys, "y": e["y"] * (1 + i % keys)} for i, e in enumerate(line(count))]
+
+
+def test_each_key_gets_the_model_that_it_would_have_alone():
+    events, learner = keyed(90), engine(key="k")
+    assert learner.feed(messages(events)).new_keys == learner.keys() == ["0", "1", "2"]
+    for key in range(3):
+        alone = engine(ignore=("k",))
+        alone.feed(messages(events[key::3]))
+        assert learner.model[key].weights == weights(alone)
+    status = learner.status()
+    assert (status.keys, sum(status.stages.values()), status.features) == (3, 3, 2)
+
+
+def test_the_message_key_can_be_the_key():
+    learner = engine(key="@key")
+    outcome = learner.feed(messages(line(4), keys=[b"x", None, b"\xff", b"\xfe"]))
+    assert outcome.predictions.key.tolist() == ["x", "\\xff", "\\xfe"]
+    assert [(reject.offset, reject.reason) for reject in outcome.rejects] == [(1, "no_key")]
+
+
+def test_the_status_shows_the_busiest_keys():
+    learner = engine(key="k")
+    learner.feed(messages([e | {"k": key} for key in range(9) for e in line(key + 1)]))
+    assert [(m.key, m.learned) for m in learner.status().models] == [(str(k), k + 1) for k in (8, 7, 6, 5, 4)]
+
+
+@pytest.mark.parametrize("limit", [{"max_keys": 50}, {"max_memory": 1}])
+def test_keys_past_a_limit_are_rejected_and_the_rest_go_on(limit):
+    learner = engine(key="k", **limit)
+    outcome = learner.feed(messages([*keyed(5000, 5000), *keyed(1)]))
+    option = "--" + next(iter(limit)).replace("_", "-")
+    assert learner.status().learned == learner.status().keys + 1 == 5001 - len(outcome.rejects)
+    assert {(r.reason, option in r.detail) for r in outcome.rejects} == {("limit", True)}
+    assert sum(option in notice for notice in outcome.notices) == 1
+    assert learner.learner.models.bank.state[1:].nbytes <= 2**20
+
+
+def test_only_idle_keys_are_evicted_and_only_if_asked():
+    events = [e | {"k": key} for e, key in zip(line(6), "abaaab", strict=True)]
+    stream = messages(events, timestamp=10**12 + np.array([0, 1, 50, 100, 150, 151]) * 1000)
+    kept, evicting = engine(key="k"), engine(key="k", key_idle=60)
+    assert kept.feed(stream).predictions.prediction[-1] != 0
+    assert evicting.feed(stream).predictions.prediction[-1] == 0
+    assert (evicting.model["a"].learned, evicting.model["b"].learned) == (4, 1)
+    assert (kept.status().keys_evicted, evicting.status().keys_evicted) == (0, 1)
+
+
+def test_asking_for_eviction_later_does_not_evict_everything():
+    learner, pages = engine(key="k"), {}
+    learner.feed(messages(keyed(9), timestamp=10**12))
+    store(pages, learner)
+    learner = Engine.restore(job(key="k", key_idle=60), pages)
+    learner.feed(messages(keyed(1), timestamp=10**12 + 1000))
+    assert learner.status().keys == 3
+
+
+def test_checkpoints_cost_what_changed_and_stored_state_stays_bounded():
+    rng, learner, pages, keys = np.random.default_rng(0), engine(key="k", model="lms"), {}, 3000
+
+    def feed(some):
+        learner.feed_rows(rows({"k": some, "a": rng.normal(size=len(some)), "y": rng.normal(size=len(some))}))
+        return store(pages, learner)
+
+    whole = feed(np.arange(keys))
+    assert store(pages, learner) == 0
+    written = [feed(rng.integers(keys, size=5)) for _ in range(200)]
+    assert np.mean(written) < 30 * whole / keys
+    for _ in range(30):
+        feed(rng.integers(keys, size=500))
+        assert sum(map(len, pages.values())) < 2.5 * whole
+    assert len(pages) < 100 + 3 * whole / 500_000
+    assert model_bytes(Engine.restore(None, pages)) == model_bytes(learner)
+
+
+def event(i, **more):
+    return {"id": i, "a": float(i), "b": float(i % 3), **more}
+
+
+def outcomes(**counts):
+    return dict.fromkeys(OUTCOMES, 0) | counts
+
+
+@pytest.mark.parametrize("other_topic", [False, True])
+def test_late_labels_learn_and_score_as_rivers_delayed_validation_does(other_topic):
+    events, model, items, served, errors = line(100), RLSRegressor(), [], [], []
+    for i in range(107):
+        if i < 100:
+            x = {"a": events[i]["a"], "b": events[i]["b"]}
+            items.append(x | {"id": i})
+            served.append(model.predict_one(x))
+        if i >= 7:
+            past = events[i - 7]
+            items.append({"id": str(i - 7), "y": past["y"], "checked_by": "ops"})
+            model.learn_one({"a": past["a"], "b": past["b"]}, past["y"])
+            errors.append(served[i - 7] - past["y"])
+    learner = engine(id="id")
+    topic = np.array([LABELS * (other_topic and "y" in item) for item in items])
+    assert learner.feed(messages(items, topic=topic)).predictions.prediction.tolist() == served
+    status = learner.status()
+    assert weights(learner) == model.weights
+    assert status.squared_error == pytest.approx(np.sum(np.square(errors)))
+    assert (status.learned, status.predicted, status.join_outcomes) == (100, 100, outcomes(joined=100))
+
+
+def test_a_label_may_come_first_twice_or_never():
+    label = [{"id": i, "y": 2.0 * i} for i in range(5)]
+    learner = engine(id="id")
+    learner.feed(
+        messages(
+            [
+                *(label[0], label[0], event(0)),
+                *(event(1), event(1), label[1], label[1]),
+                *(event(2), event(2, y=4.0), event(2, y=4.0)),
+                *(event(3), label[4]),
+                event(5, y=10.0),
+            ]
+        )
+    )
+    status = learner.status()
+    assert (status.learned, status.join_waiting) == (4, {"events": 1, "labels": 1})
+    assert status.join_outcomes == outcomes(joined=3, repeated_labels=3, repeated_events=1)
+    assert weights(learner)["a"] == pytest.approx(2)
+
+
+def test_the_oldest_waiting_events_expire():
+    learner = engine(id="id", max_waiting=10)
+    learner.feed(messages([*map(event, range(25)), {"id": 24, "y": 1}, {"id": 14, "y": 1}]))
+    assert learner.status().join_outcomes == outcomes(joined=1, expired_events=15)
+    assert learner.status().join_waiting == {"events": 9, "labels": 1}
+
+
+def test_a_label_finds_its_key_and_never_another_in_the_same_slot():
+    learner = engine(id="id", key="k", key_idle=1)
+    items = [event(0, k="old"), event(1, k="new"), {"id": 0, "y": 5}, {"id": 1, "y": 7}]
+    learner.feed(messages(items, timestamp=np.array([1, 9, 9, 9]) * 1000))
+    assert learner.status().join_outcomes == outcomes(joined=1, expired_events=1)
+    assert learner.model["new"].predict_one({"a": 1, "b": 1}) == pytest.approx(7)
+
+
+def test_a_label_without_its_id_is_rejected():
+    (reject,) = engine(id="id").feed(messages([{"y": 1}], topic=LABELS)).rejects
+    assert (reject.topic, reject.reason) == (LABELS, "malformed")
+
+
+def test_waiting_events_are_checkpointed_incrementally():
+    learner, pages = engine(id="id"), {}
+    learner.feed(messages([event(i) for i in range(10_000)]))
+    whole = store(pages, learner)
+    learner.feed(messages([{"id": i, "y": 1} for i in range(0, 10_000, 500)]))
+    assert store(pages, learner) < whole / 20
+    assert Engine.restore(None, pages).status().join_waiting["events"] == 9980

@@ -1,0 +1,59 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from river import checks
+
+from stream_lms import KeyedRegressor, LMSRegressor, RLSRegressor, load
+from stream_lms.errors import LimitError
+
+RNG = np.random.default_rng(0)
+COLUMNS = {"shop": RNG.choice(["a", "b", "c"], 90).tolist(), "x": RNG.normal(size=90).tolist()}
+ROWS = [{"shop": shop, "x": x} for shop, x in zip(*COLUMNS.values(), strict=True)]
+TARGETS = [{"a": 1, "b": -2, "c": 5}[row["shop"]] * row["x"] + 1 for row in ROWS]
+
+
+def test_rivers_checks():
+    checks.check_estimator(KeyedRegressor(LMSRegressor(), key="clinton"))
+
+
+def test_each_key_has_the_model_that_it_would_have_alone(tmp_path):
+    model, alone = KeyedRegressor(LMSRegressor(), "shop"), {shop: LMSRegressor() for shop in "abc"}
+    for at, (row, y) in enumerate(zip(ROWS, TARGETS, strict=True)):
+        assert model.predict_one(row) == alone[row["shop"]].predict_one({"x": row["x"]})
+        model.learn_one(row, y)
+        alone[row["shop"]].learn_one({"x": row["x"]}, y)
+        if at == 40:
+            model.save(tmp_path / "model")
+            model = load(tmp_path / "model")
+    assert {shop: model[shop].weights for shop in model} == {s: m.weights for s, m in alone.items()}
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_batches_equal_rows(frame):
+    batched, single, expected = (*(KeyedRegressor(RLSRegressor(), "shop") for _ in range(2)), [])
+    for row, y in zip(ROWS, TARGETS, strict=True):
+        expected.append(single.predict_one(row))
+        single.learn_one(row, y)
+    assert np.asarray(batched.predict_learn_many(frame(COLUMNS), TARGETS)).tolist() == expected
+    assert np.asarray(batched.predict_many(frame(COLUMNS))) == pytest.approx(TARGETS)
+
+
+def test_an_arrays_column_can_be_the_key():
+    model = KeyedRegressor(RLSRegressor(fit_intercept=False), key=0)
+    model.learn_many(np.array([[7, 1.0], [8, 1.0]]), [2.0, 3.0])
+    assert (model[7].weights, model["8"].weights) == ({1: 2.0}, {1: 3.0})
+
+
+def test_predicting_and_refused_rows_add_no_key():
+    model = KeyedRegressor(RLSRegressor(), "shop", max_keys=2)
+    model.predict_one(ROWS[0])
+    model.learn_one(ROWS[0], None)
+    with pytest.raises(ValueError, match="'x'"):
+        model.learn_one({"shop": "a", "x": np.inf}, 1.0)
+    with pytest.raises(ValueError, match="'x'"):
+        model.learn_many(pd.DataFrame({"shop": ["a", "b"], "x": [1, np.inf]}), [1, 2])
+    with pytest.raises(LimitError, match="max_keys=2"):
+        model.learn_many(pd.DataFrame(COLUMNS), TARGETS)
+    assert model.keys == []
