@@ -22,9 +22,9 @@ LONGEST_WORD = 200
 # Stands in a field's cell when the field holds an object or a list.
 NESTED = "\0an object or a list"
 
-_BLANKS = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "?", NESTED})
+_BLANKS = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "?", NESTED})
 _BOOLEANS = {"true": 1.0, "false": 0.0}
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[Tt ]|$)")
 _TIME_OF_DAY = re.compile(r"\d\d:\d\d")
 
 
@@ -61,7 +61,9 @@ def _clocks(times: Sequence[datetime]) -> Floats:
     """Seconds since Monday 00:00 on the clock as written, whatever its zone."""
     micros = np.fromiter(map(datetime.weekday, times), np.int64, len(times))
     for unit, in_larger in (("hour", 24), ("minute", 60), ("second", 60), ("microsecond", 10**6)):
-        micros = micros * in_larger + np.fromiter(map(attrgetter(unit), times), np.int64, len(times))
+        micros = micros * in_larger + np.fromiter(
+            map(attrgetter(unit), times), np.int64, len(times)
+        )
     return micros / 10**6
 
 
@@ -126,7 +128,9 @@ class Markers:
         clocks = np.full(size, nan)
         clocks[list(times)] = _clocks(list(times.values()))
         worded = np.where(np.fromiter(map(bool, spelled), bool, size)[codes], codes, -1)
-        return np.array(numbers)[codes], Words(worded, spelled, np.array(solid)[codes], clocks[codes])
+        return np.array(numbers)[codes], Words(
+            worded, spelled, np.array(solid)[codes], clocks[codes]
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -68,7 +68,9 @@ class _Mould:
         if routes != self.struct.__struct_fields__:
             # Given one name, attrgetter gives no tuple.
             getters = list(map(attrgetter, routes))
-            self._leaves = attrgetter(*routes) if routes[1:] else lambda row: [g(row) for g in getters]
+            self._leaves = (
+                attrgetter(*routes) if routes[1:] else lambda row: [g(row) for g in getters]
+            )
 
     def _define(self, shape: Shape, prefix: str, route: str) -> type[msgspec.Struct]:
         listed = isinstance(shape, list)

@@ -35,6 +35,8 @@ def _json_values(column: pa.ChunkedArray) -> list[Any]:
     import pyarrow as pa
     import pyarrow.compute as pc
 
+    if pa.types.is_timestamp(column.type):  # a datetime cannot hold nanoseconds
+        column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
     values: list[Any] = column.to_pylist()
     if pa.types.is_floating(column.type) and pc.any(pc.is_inf(column)).as_py():
         # JSON would write null, which turns a bad value into a missing one.
@@ -52,7 +54,6 @@ def json_messages(source: Predictions | pa.Table) -> Spans:
     else:
         names, columns = source.column_names, [_json_values(c) for c in source.columns]
         objects = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
-    # pandas' Timestamp, which stands for nanosecond times, is the reason for the hook.
     data = msgspec.json.Encoder(enc_hook=str).encode_lines(objects)
     end = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
     length = np.diff(end, prepend=-1) - 1

@@ -125,8 +125,8 @@ class Engine:
             if name == target and hints.respelling(name, met):
                 raise UserError(hints.not_found(name, option, met))
             patient = name == target and (self.job.id or learner.tally.predicted < PATIENCE)
-            if name not in learner.said and not (patient and hints.closest(name, met) is None):
-                learner.say_once(name, "So far, " + hints.not_found(name, option, met), batch)
+            if option + name not in learner.said and not (patient and hints.closest(name, met) is None):
+                learner.say_once(option + name, "So far, " + hints.not_found(name, option, met), batch)
 
     def finish(self) -> None:
         """Raise if the stream has ended and a mistake kept all of it from being learned."""
@@ -134,8 +134,7 @@ class Engine:
         if tally.learned or tally.scored or not met:
             return
         for name, option in self._absent(met):
-            awaited = job.id and hints.closest(name, met) is None
-            if option == "--key" or (option == "--target" and not awaited):
+            if option == "--key" or (option == "--target" and not job.id):
                 raise UserError(hints.not_found(name, option, met))
         if self._first_fault and not tally.predicted:
             raise UserError(f"Every row was rejected; the first because {self._first_fault}.")

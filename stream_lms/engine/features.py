@@ -22,6 +22,11 @@ def _waves(turns: Floats) -> Floats:
     return np.stack([np.sin(angles), np.cos(angles) - 1.0], axis=1).reshape(2 * HARMONICS, -1)
 
 
+def _largest(numbers: Floats) -> float:
+    """The largest size, NaN aside, without the copy that `abs` would make."""
+    return float(max(np.fmax.reduce(numbers, None, initial=0), -np.fmin.reduce(numbers, None, initial=0)))
+
+
 # Three harmonics of seven whole days can give each day its own level.
 _WEEKDAYS = _waves(np.append(np.arange(7.0), nan) / 7)
 
@@ -61,9 +66,7 @@ class Plan:
         """The rows to reject. Of an `exempt` row, a late label, only the target is looked at."""
         found: list[tuple[str, Flags, str, str]] = []
         job, numbers = self.fields.job, cells.numbers
-        if np.fmax(
-            np.fmax.reduce(numbers, None, initial=0.0), -np.fmin.reduce(numbers, None, initial=0.0)
-        ) > self._bounds.min(initial=np.inf):
+        if _largest(numbers) > self._bounds.min(initial=np.inf):
             beyond = np.abs(numbers) > self._bounds
             for at in np.flatnonzero(beyond.any(axis=1)).tolist():
                 rule = f"is not within ±{self._bounds[at, 0]:.3g}"
@@ -97,11 +100,12 @@ class Plan:
         word = words.spelled[words.codes[row]]
         return word[1:] if word == NESTED else f"{word!r:.60}"
 
-    def bare(self, filled: Flags) -> Flags:
-        """The rows with a value for under half of the known fields: they may be late labels."""
-        if not self.fields.in_use:
-            return ~filled[self._undecided].any(axis=0)  # type: ignore[return-value]
-        return 2 * filled[self._decided].sum(axis=0) < self.fields.in_use  # type: ignore[no-any-return]
+    def bare(self, cells: Cells) -> Flags:
+        """The rows with too few features to be events. A label may bring one, such as a time."""
+        in_use = self.fields.in_use
+        counts = cells.filled()[self._decided if in_use else self._undecided].sum(axis=0)
+        bare: Flags = counts <= (1 if in_use > 2 else 0)
+        return bare
 
     def news(self, cells: Cells) -> Flags:
         """The rows that would change how some field is taken."""

@@ -13,12 +13,12 @@ ColumnType = Literal["number", "category", "time"]
 # Passed to the model's constructor when they are set.
 MODEL_PARAMETERS = (
     *("step", "momentum", "l1", "l2", "lp", "p", "loss", "quantile", "forgetting"),
-    *("scale", "fit_intercept", "diagnose"),
+    *("scale", "fit_intercept", "diagnose", "max_features"),
 )
 # These may change between runs of one stored model.
 LIMITS = (
     *("max_categories", "max_columns", "max_keys", "max_memory", "max_message_bytes"),
-    *("max_waiting", "key_idle"),
+    *("max_features", "max_waiting", "key_idle"),
 )
 
 
@@ -40,7 +40,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     )
     lp: Annotated[float | None, Meta(description="Strength of a p-norm penalty (lms, l1).")] = None
     p: Annotated[float | None, Meta(description="The p of the p-norm penalty (lms, l1).")] = None
-    loss: Annotated[str | None, Meta(description="squared or huber (lms, rls).")] = None
+    loss: Annotated[Literal["squared", "huber"] | None, Meta(description="squared or huber (lms, rls).")] = None
     quantile: Annotated[float | None, Meta(description="The quantile to predict (l1).")] = None
     forgetting: Annotated[
         float | None, Meta(description="Weight kept by the past at each row, up to 1 (rls).")
@@ -83,6 +83,9 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
         int, Meta(ge=1, description="Most indicators that one text field may become.")
     ] = 64
     max_columns: Annotated[int, Meta(ge=1, description="Most distinct fields.")] = 5_000
+    max_features: Annotated[
+        int | None, Meta(description="Most features; each model has a default of its own.")
+    ] = None
     max_keys: Annotated[int, Meta(ge=1, description="Most keys.")] = 1_000_000
     max_memory: Annotated[int, Meta(ge=1, description="Most megabytes of keyed models.")] = 4096
     max_message_bytes: Annotated[int, Meta(ge=1, description="Largest message.")] = 16 * 2**20

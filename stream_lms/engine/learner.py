@@ -114,10 +114,11 @@ class Learner:
         job, plan = self.job, self.plan(cells)
         teaching = ~np.isnan(cells.column(job.target))
         bare = np.zeros(len(cells), bool)
+        keyless = self.texts(cells, job.key) == None if job.key else bare  # noqa: E711
         if job.id:
             named = self.texts(cells, job.id) != None  # noqa: E711
             sent_as_label = batch.messages.topic[cells.source] == LABELS
-            bare = sent_as_label | (teaching & named & plan.bare(cells.filled()))
+            bare = sent_as_label | (teaching & named & (keyless | plan.bare(cells)))
             faults = plan.faults(cells, bare)
             for row in np.flatnonzero(bare & ~(teaching & named)).tolist():
                 detail = f"a label needs both {job.id!r} and {job.target!r}"
@@ -125,10 +126,8 @@ class Learner:
             teaching = (teaching | named) & ~bare
         else:
             faults = plan.faults(cells)
-        if job.key:
-            keyless = (self.texts(cells, job.key) == None) & ~bare  # noqa: E711
-            for row in np.flatnonzero(keyless).tolist():
-                faults.setdefault(row, ("no_key", f"there is no key in {job.key!r}"))
+        for row in np.flatnonzero(keyless & ~bare).tolist():
+            faults.setdefault(row, ("no_key", f"there is no key in {job.key!r}"))
         if job.weight:
             teaching &= cells.column(job.weight) != 0
         teaching[list(faults)] = False
@@ -166,7 +165,7 @@ class Learner:
             where = "" if cells.place is None else f"row {cells.place[row]}: "
             batch.refuse(int(cells.source[row]), reason, where + detail)
             if reason == "limit":
-                self.say_once("limit", f"Rows are being rejected: {detail}.", batch)
+                self.say_once(detail[-20:], f"Rows are being rejected: {detail}.", batch)
 
     def _run(
         self, cells: Cells, faults: Faults, bare: Flags, teaching: Flags, batch: Batch

@@ -110,6 +110,10 @@ class RawRegressor(base.Regressor):
         return self.estimator.intercept
 
     @property
+    def learned(self) -> int:
+        return self.estimator.learned
+
+    @property
     def diagnostics(self) -> Diagnostics:
         return self.estimator.diagnostics
 

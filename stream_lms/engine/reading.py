@@ -99,7 +99,8 @@ class Reader:
             if found is not None:
                 words[name] = found
         self.markers.erase(numbers)
-        numbers += 0.0  # -0.0 becomes 0.0: not every format keeps the sign
+        with np.errstate(invalid="ignore"):
+            numbers += 0.0  # -0.0 becomes 0.0: not every format keeps the sign
         texts = {name: _texts(columns[name]) for name in columns if name in self.text_fields}
         return Cells((*names, *read), numbers, words, texts, source)
 

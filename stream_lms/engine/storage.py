@@ -103,7 +103,9 @@ class Checkpoints:
         job = msgspec.structs.replace(stored_job(settings), **limits)
 
         blank = {"state": np.zeros((1, settings["slot_size"]))}
-        learner = Learner(job, restore(Snapshot(settings, blank)))
+        estimator = restore(Snapshot(settings, blank))
+        estimator.max_features = job.max_features or estimator.max_features
+        learner = Learner(job, estimator)
         models, join = learner.models, learner.join
         learner.fields.accept(stored_fields(settings))
         learner.tally, learner.said = _stored(totals["tally"], Tally), totals["said"]
@@ -152,10 +154,10 @@ def started(asked: Job, snapshot: Snapshot) -> Learner:
     learner.fields.accept(stored_fields(meta))
     if "notes" in snapshot.arrays:
         models.put_extras(slots, snapshot.arrays)
-    models.notes[slots, Note.LEARNED] = estimator.bank.field("Core.learned")
     models.journal.touch(slots)
     if job.key:
         models.keys.fill(meta["keyed"]["keys"])
+        models.notes[slots, Note.LEARNED] = estimator.bank.field("Core.learned")
     else:
         learner.tally.learned = estimator.learned
     return learner

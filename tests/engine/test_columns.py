@@ -21,13 +21,19 @@ def last_errors(outcome, count=50):
 
 def test_numbers_booleans_and_numeric_text_are_numbers():
     spellings = [(1, True), ("2.5", "FALSE"), (" -3 ", "true"), (4.0, False), ("1e1", 1)]
-    events = [{"n": n, "flag": f, "y": 2 * float(n) + 5 * (str(f).lower() in ("true", "1"))} for n, f in spellings]
+    events = [
+        {"n": n, "flag": f, "y": 2 * float(n) + 5 * (str(f).lower() in ("true", "1"))}
+        for n, f in spellings
+    ]
     assert weights(learned(events)[0]) == pytest.approx({"n": 2, "flag": 5})
 
 
 def test_text_becomes_indicators_whatever_its_case_spacing_or_accents():
     level = {"Café": 1, " CAFE\u0301 ": 1, "tea  room": 4, "Tea Room": 4, "bar": -2}
-    events = [{"a": e["a"], "c": c, "y": e["a"] + level[c]} for e, c in zip(line(60), [*level] * 12, strict=True)]
+    events = [
+        {"a": e["a"], "c": c, "y": e["a"] + level[c]}
+        for e, c in zip(line(60), [*level] * 12, strict=True)
+    ]
     learner, outcome = learned(events)
     found = weights(learner)
     assert list(found) == ["a", "c=Café", "c=tea  room", "c=bar"]
@@ -40,7 +46,10 @@ def test_text_becomes_indicators_whatever_its_case_spacing_or_accents():
 @pytest.mark.parametrize("spell", [str, lambda t: t.isoformat() + "Z", lambda t: f"{t}.000+05:30"])
 def test_times_become_daily_and_weekly_cycles_on_the_clock_as_written(spell):
     times = [datetime(2024, 3, 4) + timedelta(hours=5 * i) for i in range(200)]
-    events = [{"t": spell(t), "y": 3 * np.sin(2 * np.pi * t.hour / 24) + 7 * (t.weekday() == 6)} for t in times]
+    events = [
+        {"t": spell(t), "y": 3 * np.sin(2 * np.pi * t.hour / 24) + 7 * (t.weekday() == 6)}
+        for t in times
+    ]
     learner, outcome = learned(events)
     assert weights(learner)["t:day_sin1"] == pytest.approx(3)
     assert last_errors(outcome) < 1e-8
@@ -73,7 +82,9 @@ def test_codes_that_look_like_ids_but_repeat_are_categories():
 
 
 def test_categories_past_the_limit_are_learned_without_an_indicator():
-    learner, outcome = learned([e | {"c": f"c{i // 5}"} for i, e in enumerate(line(200))], max_categories=4)
+    learner, outcome = learned(
+        [e | {"c": f"c{i // 5}"} for i, e in enumerate(line(200))], max_categories=4
+    )
     assert (learner.status().learned, learner.status().features) == (200, 2 + 4)
     assert sum("--max-categories 4" in notice for notice in outcome.notices) == 1
 
@@ -98,7 +109,15 @@ def test_fields_that_are_empty_whole_or_absent_at_first_work_later():
 
 def test_a_missing_value_takes_the_mean_and_is_counted():
     events = [{"a": a, "y": 2 * a} for a in (1, 2, 6)]
-    holes = [{"a": None}, {}, {"a": "n/a"}, {"a": -200}, {"a": "-200.0"}, {"a": "Gone"}, {"a": np.nan}]
+    holes = [
+        {"a": None},
+        {},
+        {"a": "n/a"},
+        {"a": -200},
+        {"a": "-200.0"},
+        {"a": "Gone"},
+        {"a": np.nan},
+    ]
     learner, outcome = learned([*events, *holes, {"a": 1, "y": -200}], missing=("-200", "gone"))
     assert outcome.predictions.prediction[3:-1] == pytest.approx([6] * 7)
     status = learner.status()
@@ -122,7 +141,9 @@ def test_nested_fields_are_chosen_by_path():
 
 
 def test_a_field_may_be_named_like_an_indicator():
-    events = [{"c": "xy"[i % 2], "c=x": e["a"], "y": 2 * e["a"] + i % 2} for i, e in enumerate(line(30))]
+    events = [
+        {"c": "xy"[i % 2], "c=x": e["a"], "y": 2 * e["a"] + i % 2} for i, e in enumerate(line(30))
+    ]
     assert last_errors(learned(events)[1], 10) < 1e-9
 
 
@@ -149,7 +170,9 @@ def test_lags_of_the_target_are_its_past():
 def test_sample_weights_give_weighted_least_squares():
     events = [e | {"w": i % 4} for i, e in enumerate(line(50))]
     learner, outcome = learned([*events, events[0] | {"w": -1}], weight="w")
-    X = np.array([[e["a"], e["b"], 1, e["y"]] for e in events]) * np.sqrt([[e["w"]] for e in events])
+    X = np.array([[e["a"], e["b"], 1, e["y"]] for e in events]) * np.sqrt(
+        [[e["w"]] for e in events]
+    )
     expected = np.linalg.lstsq(X[:, :3], X[:, 3])[0]
     assert list(weights(learner).values()) == pytest.approx(expected[:2], abs=1e-9)
     assert [reject.reason for reject in outcome.rejects] == ["out_of_range"]
@@ -187,7 +210,8 @@ def test_a_misspelt_field_gets_a_suggestion_early_and_a_target_fails_at_the_end(
 
 
 @pytest.mark.parametrize(
-    ("event", "cause"), [({"a": 1, "y": "high"}, "'high' is not a number"), ({"a": 1, "y": None}, "No row had")]
+    ("event", "cause"),
+    [({"a": 1, "y": "high"}, "'high' is not a number"), ({"a": 1, "y": None}, "No row had")],
 )
 def test_a_run_that_learned_nothing_says_why(event, cause):
     with pytest.raises(UserError, match=cause):

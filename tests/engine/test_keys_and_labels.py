@@ -35,7 +35,9 @@ def test_the_message_key_can_be_the_key():
 def test_the_status_shows_the_busiest_keys():
     learner = engine(key="k")
     learner.feed(messages([e | {"k": key} for key in range(9) for e in line(key + 1)]))
-    assert [(m.key, m.learned) for m in learner.status().models] == [(str(k), k + 1) for k in (8, 7, 6, 5, 4)]
+    assert [(m.key, m.learned) for m in learner.status().models] == [
+        (str(k), k + 1) for k in (8, 7, 6, 5, 4)
+    ]
 
 
 @pytest.mark.parametrize("limit", [{"max_keys": 50}, {"max_memory": 1}])
@@ -72,7 +74,9 @@ def test_checkpoints_cost_what_changed_and_stored_state_stays_bounded():
     rng, learner, pages, keys = np.random.default_rng(0), engine(key="k", model="lms"), {}, 3000
 
     def feed(some):
-        learner.feed_rows(rows({"k": some, "a": rng.normal(size=len(some)), "y": rng.normal(size=len(some))}))
+        learner.feed_rows(
+            rows({"k": some, "a": rng.normal(size=len(some)), "y": rng.normal(size=len(some))})
+        )
         return store(pages, learner)
 
     whole = feed(np.arange(keys))
@@ -113,7 +117,11 @@ def test_late_labels_learn_and_score_as_rivers_delayed_validation_does(other_top
     status = learner.status()
     assert weights(learner) == model.weights
     assert status.squared_error == pytest.approx(np.sum(np.square(errors)))
-    assert (status.learned, status.predicted, status.join_outcomes) == (100, 100, outcomes(joined=100))
+    assert (status.learned, status.predicted, status.join_outcomes) == (
+        100,
+        100,
+        outcomes(joined=100),
+    )
 
 
 def test_a_label_may_come_first_twice_or_never():

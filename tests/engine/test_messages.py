@@ -76,7 +76,10 @@ def test_a_damaged_message_never_costs_its_neighbours(arrow, damage):
 def test_an_arrow_message_loses_only_its_bad_rows():
     value = arrow_messages(pa.table({"a": [1, np.inf, 2, -np.inf], "y": [1.0] * 4}))[0]
     outcome = engine().feed(messages([{"a": 0, "y": 0}, value]))
-    assert [(r.offset, r.detail[:5], r.value) for r in outcome.rejects] == [(1, "row 1", value), (1, "row 3", None)]
+    assert [(r.offset, r.detail[:5], r.value) for r in outcome.rejects] == [
+        (1, "row 1", value),
+        (1, "row 3", None),
+    ]
     served = [json.loads(message) for message in json_messages(outcome.predictions)]
     assert [(p["offset"], p["row"]) for p in served] == [(0, 0), (1, 0), (1, 2)]
 
@@ -114,7 +117,11 @@ def test_the_summary_is_strict_json_even_with_nothing_learned():
         assert json.loads(json.dumps(summarise(statuses), allow_nan=False))["rmse"] is None
     served = learner.feed_rows(rows(TABLE)).predictions
     summary, errors = summarise([learner.status()]), served.prediction - served.target
-    assert (summary["learned"], summary["rejected"], summary["weights"]) == (20, 0, weights(learner))
+    assert (summary["learned"], summary["rejected"], summary["weights"]) == (
+        20,
+        0,
+        weights(learner),
+    )
     assert summary["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)))
     assert summary["mae"] == pytest.approx(np.mean(np.abs(errors)))
     previous = np.diff(served.target, prepend=0.0)

@@ -12,7 +12,8 @@ from stream_lms.errors import SnapshotError, UserError
 from tests.engine.streams import engine, job, line, messages, model_bytes, store, weights
 
 RAW = [
-    e | {"c": ["red", "blue", "green"][i % 3], "t": f"2024-01-{1 + i % 9:02}T0{i % 7}:00", "k": i % 2}
+    e
+    | {"c": ["red", "blue", "green"][i % 3], "t": f"2024-01-{1 + i % 9:02}T0{i % 7}:00", "k": i % 2}
     for i, e in enumerate(line(120))
 ]
 
@@ -103,7 +104,7 @@ def test_a_missing_damaged_or_outdated_page_is_refused():
     old = dict(pages)
     learner.feed(messages(RAW[60:]))
     store(pages, learner)
-    broken = [pages | {"models/0/0": old["models/0/0"]}]
+    broken = [pages | {"totals/0": old["totals/0"]}]
     for name, page in pages.items():
         broken += [pages | {name: page[:-1]}, {n: p for n, p in pages.items() if n != name}]
     for stored in broken:
