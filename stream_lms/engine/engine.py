@@ -125,8 +125,12 @@ class Engine:
             if name == target and hints.respelling(name, met):
                 raise UserError(hints.not_found(name, option, met))
             patient = name == target and (self.job.id or learner.tally.predicted < PATIENCE)
-            if option + name not in learner.said and not (patient and hints.closest(name, met) is None):
-                learner.say_once(option + name, "So far, " + hints.not_found(name, option, met), batch)
+            if option + name not in learner.said and not (
+                patient and hints.closest(name, met) is None
+            ):
+                learner.say_once(
+                    option + name, "So far, " + hints.not_found(name, option, met), batch
+                )
 
     def finish(self) -> None:
         """Raise if the stream has ended and a mistake kept all of it from being learned."""

@@ -24,7 +24,9 @@ def _waves(turns: Floats) -> Floats:
 
 def _largest(numbers: Floats) -> float:
     """The largest size, NaN aside, without the copy that `abs` would make."""
-    return float(max(np.fmax.reduce(numbers, None, initial=0), -np.fmin.reduce(numbers, None, initial=0)))
+    return float(
+        max(np.fmax.reduce(numbers, None, initial=0), -np.fmin.reduce(numbers, None, initial=0))
+    )
 
 
 # Three harmonics of seven whole days can give each day its own level.

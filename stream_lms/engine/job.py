@@ -13,6 +13,7 @@ ColumnType = Literal["number", "category", "time"]
 # Passed to the model's constructor when they are set.
 MODEL_PARAMETERS = (
     *("step", "momentum", "l1", "l2", "lp", "p", "loss", "quantile", "forgetting"),
+    *("window", "process_noise", "robust", "early_stop"),
     *("scale", "fit_intercept", "diagnose", "max_features"),
 )
 # These may change between runs of one stored model.
@@ -35,18 +36,28 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     ] = None
     momentum: Annotated[float | None, Meta(description="Momentum, below 1 (lms, l1).")] = None
     l1: Annotated[float | None, Meta(description="Lasso penalty (lms, l1).")] = None
-    l2: Annotated[float | Literal["auto"] | None, Meta(description="Ridge penalty, or auto.")] = (
+    l2: Annotated[float | Literal["auto"] | None, Meta(description="Ridge penalty, or auto (lms, l1, rls).")] = (
         None
     )
     lp: Annotated[float | None, Meta(description="Strength of a p-norm penalty (lms, l1).")] = None
     p: Annotated[float | None, Meta(description="The p of the p-norm penalty (lms, l1).")] = None
-    loss: Annotated[Literal["squared", "huber"] | None, Meta(description="squared or huber (lms, rls).")] = None
+    loss: Annotated[
+        Literal["squared", "huber"] | None, Meta(description="The loss to minimise (lms).")
+    ] = None
     quantile: Annotated[float | None, Meta(description="The quantile to predict (l1).")] = None
     forgetting: Annotated[
         float | None, Meta(description="Weight kept by the past at each row, up to 1 (rls).")
     ] = None
+    window: Annotated[int | None, Meta(description="Fit only this many latest rows (rls).")] = None
+    process_noise: Annotated[
+        float | None, Meta(description="How far the weights wander at each row (rls).")
+    ] = None
+    robust: Annotated[bool | None, Meta(description="Give outliers less weight (rls).")] = None
+    early_stop: Annotated[
+        bool | None, Meta(description="Stop learning at stage III until a drift (lms, l1).")
+    ] = None
     scale: Annotated[bool | None, Meta(description="Standardise features (lms, l1).")] = None
-    fit_intercept: Annotated[bool | None, Meta(description="Learn an intercept.")] = None
+    fit_intercept: Annotated[bool | None, Meta(description="Learn an intercept (lms, l1, rls).")] = None
     diagnose: Annotated[bool | None, Meta(description="Work out the stage and loss parts.")] = None
 
     features: Annotated[

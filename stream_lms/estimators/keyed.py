@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
+from heapq import heappop, heappush
 from itertools import repeat
 from math import isnan
 from typing import Any
@@ -40,7 +41,7 @@ class Keys:
         self.bank, self.max_keys, self.max_memory = bank, max_keys, max_memory
         self.slots: dict[str, int] = {}
         self.names: list[str | None] = [None]  # by slot
-        self._free: list[int] = []
+        self._free: list[int] = []  # a heap, so that a restore cannot change which is next
 
     def fill(self, names: Sequence[str | None]) -> None:
         """Name the slots that the bank already has."""
@@ -70,7 +71,7 @@ class Keys:
             self._free.append(len(self.names))
             self.names.append(None)
             self.bank.add_slots(1)
-        slot = self.slots[key] = self._free.pop()
+        slot = self.slots[key] = heappop(self._free)
         self.names[slot] = key
         return slot
 
@@ -79,7 +80,7 @@ class Keys:
         for slot in slots:
             del self.slots[str(self.names[slot])]
             self.names[slot] = None
-        self._free += slots
+            heappush(self._free, slot)
 
 
 class KeyedRegressor(base.Regressor):

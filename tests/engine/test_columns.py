@@ -5,7 +5,9 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 
-from stream_lms.engine.job import Job
+import stream_lms
+from stream_lms.engine.job import MODEL_PARAMETERS, Job
+from stream_lms.engine.models import KINDS
 from stream_lms.errors import LimitError, UserError
 from tests.engine.streams import engine, line, messages, rows, weights
 
@@ -218,7 +220,7 @@ def test_a_run_that_learned_nothing_says_why(event, cause):
         learned([event])[0].finish()
 
 
-@pytest.mark.parametrize("model", ["lms", "rls", "l1"])
+@pytest.mark.parametrize("model", ["adaptive", "lms", "rls", "l1"])
 def test_a_leak_is_named_once(model):
     parts = np.random.default_rng(0).integers(0, 50, (2000, 3)).tolist()
     events = [{"casual": c, "registered": r, "temp": t, "y": c + r} for c, r, t in parts]
@@ -229,6 +231,11 @@ def test_a_leak_is_named_once(model):
 def test_a_close_fit_or_a_flat_target_is_no_leak():
     for events in (line(1500), [e | {"y": 0} for e in line(1500)]):
         assert not [notice for notice in learned(events)[1].notices if "leak" in notice]
+
+
+def test_every_parameter_of_every_model_is_an_option():
+    kinds = [getattr(stream_lms, kind) for kind in KINDS.values()]
+    assert {name for kind in kinds for name in kind()._get_params()} == set(MODEL_PARAMETERS)
 
 
 def test_a_parameter_that_the_model_lacks_is_refused():

@@ -17,6 +17,7 @@ from tests.engine.streams import engine, job, line, messages, results, rows, sto
 ROWS = 120
 JOBS = [
     {},
+    {"model": "adaptive", "key": "k", "id": "id"},
     {"model": "lms", "weight": "w", "missing": ("-200", "gone"), "max_categories": 3},
     {"key": "k", "basis": {"a": "poly:2+lags:2", "y": "lags", "b": "gaussian:3"}},
     {"model": "l1", "key": "k", "max_keys": 3, "types": {"b": "category"}, "max_columns": 11},

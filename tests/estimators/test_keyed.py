@@ -14,8 +14,9 @@ ROWS = [{"shop": shop, "x": x} for shop, x in zip(*COLUMNS.values(), strict=True
 TARGETS = [{"a": 1, "b": -2, "c": 5}[row["shop"]] * row["x"] + 1 for row in ROWS]
 
 
-def test_rivers_checks():
-    checks.check_estimator(KeyedRegressor(LMSRegressor(), key="clinton"))
+@pytest.mark.parametrize("model", [KeyedRegressor(), KeyedRegressor(LMSRegressor(), "gallup")], ids=["default", "keyed"])
+def test_rivers_checks(model):
+    checks.check_estimator(model)
 
 
 def test_each_key_has_the_model_that_it_would_have_alone(tmp_path):
