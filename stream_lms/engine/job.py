@@ -36,9 +36,9 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     ] = None
     momentum: Annotated[float | None, Meta(description="Momentum, below 1 (lms, l1).")] = None
     l1: Annotated[float | None, Meta(description="Lasso penalty (lms, l1).")] = None
-    l2: Annotated[float | Literal["auto"] | None, Meta(description="Ridge penalty, or auto (lms, l1, rls).")] = (
-        None
-    )
+    l2: Annotated[
+        float | Literal["auto"] | None, Meta(description="Ridge penalty, or auto (lms, l1, rls).")
+    ] = None
     lp: Annotated[float | None, Meta(description="Strength of a p-norm penalty (lms, l1).")] = None
     p: Annotated[float | None, Meta(description="The p of the p-norm penalty (lms, l1).")] = None
     loss: Annotated[
@@ -57,7 +57,9 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
         bool | None, Meta(description="Stop learning at stage III until a drift (lms, l1).")
     ] = None
     scale: Annotated[bool | None, Meta(description="Standardise features (lms, l1).")] = None
-    fit_intercept: Annotated[bool | None, Meta(description="Learn an intercept (lms, l1, rls).")] = None
+    fit_intercept: Annotated[
+        bool | None, Meta(description="Learn an intercept (lms, l1, rls).")
+    ] = None
     diagnose: Annotated[bool | None, Meta(description="Work out the stage and loss parts.")] = None
 
     features: Annotated[

@@ -14,7 +14,9 @@ ROWS = [{"shop": shop, "x": x} for shop, x in zip(*COLUMNS.values(), strict=True
 TARGETS = [{"a": 1, "b": -2, "c": 5}[row["shop"]] * row["x"] + 1 for row in ROWS]
 
 
-@pytest.mark.parametrize("model", [KeyedRegressor(), KeyedRegressor(LMSRegressor(), "gallup")], ids=["default", "keyed"])
+@pytest.mark.parametrize(
+    "model", [KeyedRegressor(), KeyedRegressor(LMSRegressor(), "gallup")], ids=["default", "keyed"]
+)
 def test_rivers_checks(model):
     checks.check_estimator(model)
 
