@@ -63,7 +63,7 @@ def build(job: Job) -> LinearModel:
 class Models:
     def __init__(self, job: Job, estimator: LinearModel, bases: Iterable[ColumnBasis]) -> None:
         self.job, self.estimator, self.bank = job, estimator, estimator.bank
-        self.keys = Keys(self.bank, job.max_keys, job.max_memory)
+        self.keys = Keys(self.bank, job)
         self.notes = np.zeros((self.bank.slots, len(Note)), np.int64)
         self.journal = Journal("models")
         self.clock = 0  # message time of the last look for idle keys

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
+import lz4.frame
 import numpy as np
 
 from .. import snapshots
@@ -29,7 +31,7 @@ def grown(array: np.ndarray, rows: int, fill: float = 0) -> np.ndarray:
 
 
 class Pages:
-    """Stores each snapshot as the pages `name/0`, `name/1` and so on."""
+    """Stores each snapshot, LZ4-compressed, as the pages `name/0`, `name/1` and so on."""
 
     def __init__(self, stored: Mapping[str, bytes]) -> None:
         self.parts: dict[str, int] = {}
@@ -41,12 +43,16 @@ class Pages:
     def read(self, name: str, stored: Mapping[str, bytes]) -> Snapshot:
         try:
             data = b"".join(stored[f"{name}/{part}"] for part in range(self.parts[name]))
+            data = lz4.frame.decompress(data)
         except KeyError:
             raise SnapshotError(f"the stored state lacks its page {name!r}") from None
+        except (RuntimeError, MemoryError) as error:
+            raise SnapshotError(f"the stored page {name!r} is damaged: {error}") from None
         return snapshots.decode(data, f"the stored page {name!r}")
 
     def write(self, name: str, data: bytes) -> None:
         """Empty data deletes."""
+        data = data and lz4.frame.compress(data)
         self._changes |= {f"{name}/{part}": None for part in range(self.parts.pop(name, 0))}
         for part, start in enumerate(range(0, len(data), PAGE_BYTES)):
             self._changes[f"{name}/{part}"] = data[start : start + PAGE_BYTES]
@@ -68,7 +74,7 @@ class Journal:
     """Numbered records, of which a checkpoint writes only those that changed.
 
     Changed records are packed into fresh pages, and the latest copy of a record counts. A page is
-    deleted when none of its copies counts. When over half of all copies are stale, or the pages
+    deleted when none of its copies counts. When over a third of all copies are stale, or the pages
     are too many, the emptiest are folded into the next write.
     """
 
@@ -79,9 +85,9 @@ class Journal:
         self._changed = np.zeros(0, bool)
 
     @property
-    def seal(self) -> list[int]:
-        """Stored beside the pages, to tell a missing or outdated one."""
-        return [len(self._pages), sum(page.generation for page in self._pages.values())]
+    def seal(self) -> list[Any]:
+        """Stored beside the pages: their order, and a sum that tells an outdated one."""
+        return [list(self._pages), sum(page.generation for page in self._pages.values())]
 
     def touch(self, records: Ints) -> None:
         self._reserve(records)
@@ -127,7 +133,7 @@ class Journal:
         enough = 2 * live // per_page + SPARE_PAGES
         crowded = sum(page.live > 0 for page in self._pages.values()) > enough + SPARE_PAGES
         for number, page in sorted(self._pages.items(), key=lambda item: item[1].live):
-            if page.live and stale <= live and not (crowded and len(self._pages) > enough):
+            if page.live and 2 * stale <= live and not (crowded and len(self._pages) > enough):
                 break
             stale -= len(page.records) - page.live
             del self._pages[number]
@@ -135,20 +141,15 @@ class Journal:
             if page.live:
                 yield page.records[self._home[page.records] == number]
 
-    def replay(
-        self, pages: Pages, stored: Mapping[str, bytes], seal: list[int]
-    ) -> Iterator[Snapshot]:
-        """The stored pages, oldest first, each with its `records` array."""
-        names = [name for name in pages.parts if name.startswith(self._name + "/")]
-        found = [(int(name.rpartition("/")[2]), pages.read(name, stored)) for name in names]
-        for number, snapshot in sorted(found, key=lambda item: item[1].meta["generation"]):
-            records, self._generation = (
-                snapshot.arrays["records"].copy(),
-                snapshot.meta["generation"],
-            )
+    def replay(self, pages: Pages, stored: Mapping[str, bytes], seal: Any) -> Iterator[Snapshot]:
+        """The stored pages, oldest first and unpacked one at a time, each with its `records`."""
+        for number in seal[0]:
+            snapshot = pages.read(f"{self._name}/{number}", stored)
+            records = snapshot.arrays["records"].copy()
+            self._generation = snapshot.meta["generation"]
             self._reserve(records)
             self._evict(records)
             self._settle(number, self._generation, records)
             yield snapshot
         if self.seal != seal:
-            raise SnapshotError(f"the stored state's {self._name} pages are missing or out of date")
+            raise SnapshotError(f"some of the stored state's {self._name} pages are out of date")

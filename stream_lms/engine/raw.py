@@ -8,16 +8,14 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from river import base
 
-from .. import snapshots
 from ..arrays import Floats
 from ..errors import UserError
 from ..estimators.base import Features, LinearModel
 from ..estimators.diagnostics import Diagnostics
 from ..estimators.frames import Table, number
-from ..estimators.keyed import KeyedRegressor, key_text
-from ..snapshots import Snapshot, StrPath
+from ..estimators.keyed import KeyedRegressor, Routing, key_text
+from ..snapshots import Snapshot
 from . import storage
 from .cells import Cells
 from .engine import without_messages
@@ -68,7 +66,7 @@ class _Shard:
         )
 
 
-class RawRegressor(base.Regressor):
+class RawRegressor(Routing):
     """What `load` gives for a run with text, times, bases or missing-value markers.
 
     It takes rows as the file or the messages had them, so an absent field is missing, not 0.
@@ -136,18 +134,6 @@ class RawRegressor(base.Regressor):
     def learn_one(self, x: Features, y: Any, w: float = 1.0) -> None:
         self._run([self._row(x, y, w)], learn=True)
 
-    def predict_one(self, x: Features) -> float:
-        return float(self._run([self._row(x, None, 1.0)], learn=False)[0])
-
-    def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
-        self._many(X, y, w)
-
-    def predict_many(self, X: Any) -> Any:
-        return self._many(X, None, 1.0)
-
-    def predict_learn_many(self, X: Any, y: Any, w: Any = 1.0) -> Any:
-        return self._many(X, y, w)
-
     def _many(self, X: Any, y: Any, w: Any) -> Any:
         table = Table(X)
         if table.frame is None:
@@ -156,28 +142,15 @@ class RawRegressor(base.Regressor):
         rows = map(self._row, table.frame.iter_rows(named=True), *columns)
         return table.series(self._run(list(rows), learn=y is not None))
 
-    def _features(self, x: Features) -> tuple[LinearModel, dict[Any, float]]:
-        learner, (cells,) = (
-            (shard := self._shard_of(x)).learner,
-            shard.cells([self._row(x, None, 1)]),
-        )
+    def _serving(self, x: Features) -> tuple[LinearModel, dict[Any, float]]:
+        shard = self._shard_of(x)
+        learner, (cells,) = shard.learner, shard.cells([self._row(x, None, 1.0)])
         X, slots = learner.features(cells)
         estimator = learner.models.estimator.at(int(slots[0]))
         return estimator, dict(zip(estimator.bank.names, X[0].tolist(), strict=True))
 
-    def predict_dist_one(self, x: Features) -> Any:
-        estimator, features = self._features(x)
-        return estimator.predict_dist_one(features)
-
-    def debug_one(self, x: Features, decimals: int = 5) -> str:
-        estimator, features = self._features(x)
-        return estimator.debug_one(features, decimals)
-
     def snapshot(self) -> Snapshot:
         return storage.joined_shards([shard.export() for shard in self._shards])
-
-    def save(self, path: StrPath) -> None:
-        snapshots.write(path, self.snapshot())
 
 
 class KeyedRawRegressor(RawRegressor, KeyedRegressor):
@@ -186,6 +159,9 @@ class KeyedRawRegressor(RawRegressor, KeyedRegressor):
     def __init__(self, saved: Snapshot) -> None:
         super().__init__(saved)
         self.key, self.model = self._job.key, self.estimator.clone()
+        self.max_keys, self.max_memory = self._job.max_keys, self._job.max_memory
+        for shard in self._shards:
+            shard.learner.models.keys.limits = self
 
     def _holder(self, key: Any) -> _Shard | None:
         text = key_text(key)

@@ -112,7 +112,10 @@ class Checkpoints:
         join.outcomes, join.blanks = totals["join"], settings["blanks"]
         slots, clock, models.serial, models.evicted = totals["models"]
         models.clock = clock if job.key_idle else 0
-        models.restore(models.journal.replay(pages, stored, totals["seals"][0]), slots)
+        try:
+            models.restore(models.journal.replay(pages, stored, totals["seals"][0]), slots)
+        except IndexError:
+            raise SnapshotError("the stored state's pages are of different checkpoints") from None
         join.restore(join.journal.replay(pages, stored, totals["seals"][1]))
         return cls(asked, learner, pages)
 

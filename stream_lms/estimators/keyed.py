@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from heapq import heappop, heappush
 from itertools import repeat
 from math import isnan
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from river import base
@@ -34,11 +35,18 @@ def key_text(value: Any) -> str | None:
     return str(int(value) if whole else value)
 
 
+class Limits(Protocol):
+    @property
+    def max_keys(self) -> int: ...
+    @property
+    def max_memory(self) -> int: ...
+
+
 class Keys:
     """Which slot of a bank each key has. Slot 0 stays blank, and stands for any unknown key."""
 
-    def __init__(self, bank: Bank, max_keys: int, max_memory: int) -> None:
-        self.bank, self.max_keys, self.max_memory = bank, max_keys, max_memory
+    def __init__(self, bank: Bank, limits: Limits) -> None:
+        self.bank, self.limits = bank, limits
         self.slots: dict[str, int] = {}
         self.names: list[str | None] = [None]  # by slot
         self._free: list[int] = []  # a heap, so that a restore cannot change which is next
@@ -54,15 +62,19 @@ class Keys:
 
     def check_room(self, new: Sequence[str], slot_size: int | None = None) -> None:
         """Raise unless these keys fit too, with slots of this many floats."""
-        count = len(self.slots) + len(new)
+        count, most, megabytes = (
+            len(self.slots) + len(new),
+            self.limits.max_keys,
+            self.limits.max_memory,
+        )
         if any(len(key) > LONGEST_KEY for key in new):
             raise LimitError(f"a key is longer than {LONGEST_KEY:,} characters")
-        if new and count > self.max_keys:
-            raise LimitError(f"there are more keys than max_keys={self.max_keys:,} (--max-keys)")
-        if 8 * count * (slot_size or self.bank.state.shape[1]) > self.max_memory * 2**20:
+        if new and count > most:
+            raise LimitError(f"there are more keys than max_keys={most:,} (--max-keys)")
+        if 8 * count * (slot_size or self.bank.state.shape[1]) > megabytes * 2**20:
             raise LimitError(
-                f"{count:,} keyed models need more than max_memory={self.max_memory:,} MB "
-                "(--max-memory); lms is the smallest model"
+                f"{count:,} keyed models need more than max_memory={megabytes:,} MB "
+                "(--max-memory); --no-diagnose makes each smaller"
             )
 
     def add(self, key: str) -> int:
@@ -83,7 +95,48 @@ class Keys:
             heappush(self._free, slot)
 
 
-class KeyedRegressor(base.Regressor):
+class Routing(base.Regressor):
+    """A regressor that hands each row on to a linear model."""
+
+    @abstractmethod
+    def _serving(self, x: Features) -> tuple[LinearModel, Features]:
+        """The model for this row, and the row as that model takes it. Nothing changes."""
+
+    @abstractmethod
+    def _many(self, X: Any, y: Any, w: Any) -> Any:
+        """Predict each row, and learn it unless `y` is None."""
+
+    @abstractmethod
+    def snapshot(self) -> Snapshot: ...
+
+    def predict_one(self, x: Features) -> float:
+        model, features = self._serving(x)
+        return model.predict_one(features)
+
+    def predict_dist_one(self, x: Features) -> Any:
+        model, features = self._serving(x)
+        return model.predict_dist_one(features)
+
+    def debug_one(self, x: Features, decimals: int = 5) -> str:
+        model, features = self._serving(x)
+        return model.debug_one(features, decimals)
+
+    def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
+        self._many(X, y, w)
+
+    def predict_many(self, X: Any) -> Any:
+        return self._many(X, None, 1.0)
+
+    def predict_learn_many(self, X: Any, y: Any, w: Any = 1.0) -> Any:
+        """Learn the rows in order, and return each one's prediction from before it was learned."""
+        return self._many(X, y, w)
+
+    def save(self, path: StrPath) -> None:
+        """Write a file that `stream_lms.load` opens. A crash leaves the old file."""
+        snapshots.write(path, self.snapshot())
+
+
+class KeyedRegressor(Routing):
     """A separate linear model for each value of one field.
 
     The models share their list of features and nothing else. Keys are compared as text, and rows
@@ -119,13 +172,17 @@ class KeyedRegressor(base.Regressor):
         if not isinstance(model, LinearModel):
             raise UserError(f"model must be one of stream_lms's regressors, not {model!r:.60}")
         self._shared = model.clone()
-        self._keys = Keys(self._shared.bank, max_keys, max_memory)
+        self._keys = Keys(self._shared.bank, self)
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         from .gradient import LMSRegressor
 
         yield {"model": LMSRegressor()}
+
+    @property
+    def _mutable_attributes(self) -> set[str]:
+        return {"max_keys", "max_memory"}
 
     @property
     def keys(self) -> list[str]:
@@ -161,28 +218,6 @@ class KeyedRegressor(base.Regressor):
                 self._keys.remove([slot])
                 raise
 
-    def predict_one(self, x: Features) -> float:
-        model, features = self._serving(x)
-        return model.predict_one(features)
-
-    def predict_dist_one(self, x: Features) -> Any:
-        model, features = self._serving(x)
-        return model.predict_dist_one(features)
-
-    def debug_one(self, x: Features, decimals: int = 5) -> str:
-        model, features = self._serving(x)
-        return model.debug_one(features, decimals)
-
-    def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
-        self._many(X, y, w)
-
-    def predict_many(self, X: Any) -> Any:
-        return self._many(X, None, 1.0)
-
-    def predict_learn_many(self, X: Any, y: Any, w: Any = 1.0) -> Any:
-        """Learn the rows in order, and return each one's prediction from before it was learned."""
-        return self._many(X, y, w)
-
     def _many(self, X: Any, y: Any, w: Any) -> Any:
         table = Table(X)
         keys = [""] * table.rows
@@ -213,16 +248,12 @@ class KeyedRegressor(base.Regressor):
         keyed = {"key": self.key, "keys": self._keys.names, **limits}
         return Snapshot(snapshot.meta | {"keyed": keyed}, snapshot.arrays)
 
-    def save(self, path: StrPath) -> None:
-        """Write every key's model to one file that `stream_lms.load` opens."""
-        snapshots.write(path, self.snapshot())
-
 
 def restore_keyed(snapshot: Snapshot) -> KeyedRegressor:
     shared, stored = restore(snapshot), snapshot.meta["keyed"]
     limits = stored["max_keys"], stored["max_memory"]
     model = KeyedRegressor(shared.clone(), hashable(stored["key"]), *limits)
-    model._shared, model._keys = shared, Keys(shared.bank, *limits)
+    model._shared, model._keys = shared, Keys(shared.bank, model)
     model._keys.fill(stored["keys"])
     return model
 

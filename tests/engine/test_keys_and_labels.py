@@ -79,14 +79,14 @@ def test_checkpoints_cost_what_changed_and_stored_state_stays_bounded():
         )
         return store(pages, learner)
 
-    whole = feed(np.arange(keys))
+    whole = feed(np.arange(5 * keys) % keys)
     assert store(pages, learner) == 0
     written = [feed(rng.integers(keys, size=5)) for _ in range(200)]
     assert np.mean(written) < 30 * whole / keys
     for _ in range(30):
         feed(rng.integers(keys, size=500))
-        assert sum(map(len, pages.values())) < 2.5 * whole
-    assert len(pages) < 100 + 3 * whole / 500_000
+        assert sum(map(len, pages.values())) < 1.7 * whole
+    assert len(pages) < 100 + 5 * whole / 500_000
     assert model_bytes(Engine.restore(None, pages)) == model_bytes(learner)
 
 

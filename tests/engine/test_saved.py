@@ -2,6 +2,7 @@
 
 import pickle
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -113,7 +114,8 @@ def test_a_missing_damaged_or_outdated_page_is_refused():
 
 
 def test_a_model_larger_than_a_page_is_split():
-    learner, pages = fed([{f"x{i}": i for i in range(400)} | {"y": 1}]), {}
+    noise = np.random.default_rng(0).normal(size=(400, 400)).tolist()
+    learner, pages = fed([{f"x{i}": x for i, x in enumerate(row)} | {"y": 1} for row in noise]), {}
     assert store(pages, learner) > 512 * 1024
     assert model_bytes(Engine.restore(None, pages)) == model_bytes(learner)
 

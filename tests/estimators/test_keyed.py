@@ -60,3 +60,6 @@ def test_predicting_and_refused_rows_add_no_key():
     with pytest.raises(LimitError, match="max_keys=2"):
         model.learn_many(pd.DataFrame(COLUMNS), TARGETS)
     assert model.keys == []
+    model.max_keys = 3
+    model.learn_many(pd.DataFrame(COLUMNS), TARGETS)
+    assert sorted(model) == ["a", "b", "c"]
