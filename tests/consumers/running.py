@@ -164,9 +164,8 @@ class Process:
     def __init__(self, broker, topic, log, *arguments):
         (self.port,) = free_ports(1)
         self.log = log
-        main = "from stream_lms.consumers.cli import main; main()"
         where = ["--bootstrap", broker.bootstrap, "--topic", topic, "--metrics-port", self.port]
-        command = [sys.executable, "-c", main, "consume", *where, "--json", *arguments]
+        command = [sys.executable, "-m", "stream_lms.consumers", "consume", *where, "--json", *arguments]
         with log.open("a") as errors:
             self.popen = subprocess.Popen(map(str, command), stdout=subprocess.PIPE, stderr=errors)
 

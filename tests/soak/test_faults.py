@@ -57,9 +57,12 @@ class Feed:
 
 
 class Group:
-    def __init__(self, broker, topic, log, arguments, resources, seed):
+    def __init__(self, broker, topic, folder, arguments, resources, seed):
         self._broker, self._topic = broker, topic
-        self._start = lambda: resources.enter_context(Process(broker, topic, log, *arguments))
+        started = (
+            Process(broker, topic, folder / f"{n}.log", *arguments) for n in itertools.count()
+        )
+        self._start = lambda: resources.enter_context(next(started))
         self._random = random.Random(seed)
         self.members = [self._start(), self._start()]
         self.recoveries, self.kills = [], 0
@@ -134,13 +137,13 @@ class Group:
 
 
 def fault_run(broker, folder, faults, scale_out, *arguments):
-    topic, log = broker.create_topic(partitions=PARTITIONS), folder / "log"
+    topic = broker.create_topic(partitions=PARTITIONS)
     arguments = [*arguments, "--target", "y", "--key", "sensor", *["--scale-out"] * scale_out]
     arguments += ["--output-topic", f"{topic}-out", "--dead-letter-topic", f"{topic}-dead"]
     with ExitStack() as resources:
         feed = Feed(broker, topic)
         resources.callback(feed.close)
-        group = Group(broker, topic, log, arguments, resources, seed=scale_out)
+        group = Group(broker, topic, folder, arguments, resources, seed=scale_out)
         group.catch_up()
         for fault in faults:
             fault(group)
@@ -165,7 +168,7 @@ def fault_run(broker, folder, faults, scale_out, *arguments):
     assert sorted((int(h["partition"]), int(h["offset"])) for h in letters) == [
         (record.partition, record.offset) for record in source if record.value == b"{"
     ]
-    assert "Traceback" not in log.read_text()
+    assert not any("Traceback" in log.read_text() for log in folder.glob("*.log"))
     print(
         f"\n{'scale-out' if scale_out else 'standby'}: {group.kills} SIGKILLs, {len(faults)} faults"
         f", {summary['learned']:,} predictions and {len(letters)} dead letters once each, "
