@@ -122,8 +122,10 @@ class Bank:
 
     def _drop_origins(self) -> None:
         """A wide model skips absent features, so it cannot measure them from an origin."""
-        weights, origin = self.field("Core.weights"), self.field("Core.origin")
-        weights[:, 0] -= (weights * origin).sum(axis=1)
+        origin = self.field("Core.origin")
+        for key in self.layout.keys() & {"Core.weights", "Members.weights"}:
+            weights = self.field(key)
+            weights[..., 0] -= np.einsum("s...f,sf->s...", weights, origin)
         for key in self.layout.keys() & {"Core.mean", "Guard.previous", "Scales.centre"}:
             self.field(key)[:] += origin
         origin[:] = 0.0

@@ -217,7 +217,7 @@ def test_threads_may_predict_together(kind):
 
 def test_parameters_are_checked_and_never_stale(kind):
     with pytest.raises(AttributeError, match="fixed"):
-        make(kind).fit_intercept = False
+        make(kind).diagnose = False
     with pytest.raises(ValueError, match="max_features"):
         make(kind, max_features=-1)
     model = LMSRegressor(step=0.1, scale=False, fit_intercept=False)
