@@ -10,7 +10,7 @@ from typing import Any
 from kafka import errors
 
 from stream_lms.engine.batches import Messages, Rows, Spans
-from stream_lms.engine.cells import as_text
+from stream_lms.engine.cells import as_texts
 from stream_lms.engine.encoding import arrow_messages, json_messages
 from stream_lms.engine.job import MESSAGE_KEY
 from stream_lms.errors import UserError
@@ -110,5 +110,5 @@ def _field(message: bytes | None, path: str) -> Any:
 
 def _spelled(keys: list[Any]) -> Spans:
     """Keys as the engine spells them, so that one model's rows share a partition."""
-    texts = map(as_text, keys)
+    texts = as_texts(keys)
     return Spans.of([None if text is None else text.encode(errors="replace") for text in texts])
