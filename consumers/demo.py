@@ -4,6 +4,7 @@ The command line imports this module for its options, so the rest is imported la
 """
 
 import itertools
+import logging
 import tempfile
 import threading
 import time
@@ -21,6 +22,9 @@ from stream_lms.errors import UserError
 from .connection import Connection
 from .health import Health
 from .options import ConsumeOptions
+from .signals import stop_on_signals
+
+log = logging.getLogger("stream_lms.demo")
 
 # Slow enough that a scrape every five seconds sees each stage.
 FEED_SPEED = 0.1
@@ -45,25 +49,36 @@ class DemoOptions(Struct, frozen=True, kw_only=True):
 
 def demo(options: DemoOptions) -> dict[str, Any] | None:
     """Run to the end and return the consumer's summary. With `feed`, run until stopped."""
-    if options.feed is None:
-        return _show(options.metrics_port)
-    from . import clients, demo_feed
+    from kafka.errors import KafkaError
 
-    connection = Connection(bootstrap=options.feed)
-    with closing(clients.admin(connection)) as admin:
-        clients.ensure_topic(admin, demo_feed.TOPIC)
-    for _ in _send(connection, itertools.count(), FEED_SPEED):
-        pass
+    with stop_on_signals() as stop:
+        try:
+            if options.feed is None:
+                return _show(options.metrics_port, stop)
+            _feed(Connection(bootstrap=options.feed), stop)
+        except KafkaError as error:
+            raise UserError(f"The broker stopped taking readings: {error}") from None
     return None
 
 
-def _show(metrics_port: int) -> dict[str, Any]:
+def _feed(connection: Connection, stop: threading.Event) -> None:
+    from . import clients, demo_feed
+
+    with closing(clients.admin(connection)) as admin:
+        clients.ensure_topic(admin, demo_feed.TOPIC)
+    log.info("Sending readings to %r. The target is %r.", demo_feed.TOPIC, demo_feed.TARGET)
+    for _ in _send(connection, itertools.count(), FEED_SPEED):
+        if stop.is_set():
+            return
+
+
+def _show(metrics_port: int, stop: threading.Event) -> dict[str, Any]:
     from rich.console import Console
 
     from . import demo_feed, demo_view, endpoint
     from .consume import consume
 
-    console, health, stop = Console(highlight=False, soft_wrap=True), Health(), threading.Event()
+    console, health = Console(highlight=False, soft_wrap=True), Health()
     history: list[Status] = []
     with (
         _embedded_broker() as connection,
@@ -72,35 +87,40 @@ def _show(metrics_port: int) -> dict[str, Any]:
         ThreadPoolExecutor(1) as background,
     ):
         console.print(
-            f"Learning a cooling plant's power from {len(demo_feed.SENSORS)} simulated sensors. "
+            f"Learning a cooling plant's power from {len(demo_feed.SENSORS)} simulated sensors.\n"
             f"The plant changes after {demo_feed.ROWS_BETWEEN_DRIFTS:,} readings.\n"
-            f"Broker: {connection.bootstrap}   Metrics: http://127.0.0.1:{port}/metrics"
+            f"Metrics: http://127.0.0.1:{port}/metrics"
         )
         job = Job(target=demo_feed.TARGET)
         where = ConsumeOptions(
             topic=demo_feed.TOPIC, output_topic=OUTPUT_TOPIC, state_dir=state_dir
         )
         consumer = background.submit(consume, job, connection, where, health=health, stop=stop)
-
-        def caught_up(sent: int) -> Status:
-            """Waiting keeps the feed from running ahead while the kernels compile."""
-            deadline = time.monotonic() + PATIENCE_SECONDS
-            while not (statuses := health.statuses) or statuses[0].learned < sent:
-                if consumer.done() or time.monotonic() > deadline:
-                    raise consumer.exception(0) or UserError("the demo's consumer stopped early")
-                time.sleep(0.01)
-            return statuses[0]
-
+        consumer.add_done_callback(lambda _: stop.set())
         try:
             with demo_view.watching(console) as show:
                 for sent in _send(connection, range(2), speed=1):
-                    history.append(caught_up(sent))
+                    if (status := _caught_up(health, sent, stop)) is None:
+                        break
+                    history.append(status)
                     show(history)
         finally:
             stop.set()
         summary = consumer.result()
     console.print(f"Stages: {demo_view.journey(history)}")
     return summary
+
+
+def _caught_up(health: Health, sent: int, stop: threading.Event) -> Status | None:
+    """Waiting keeps the feed from running ahead while the kernels compile. None once stopped."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not stop.wait(0.01):
+        for status in health.statuses:
+            if status.learned >= sent:
+                return status
+        if time.monotonic() > deadline:
+            raise UserError(f"The demo's consumer is stuck while {health.phase}.")
+    return None
 
 
 def _send(connection: Connection, regimes: Iterable[int], speed: float) -> Iterator[int]:
@@ -110,8 +130,7 @@ def _send(connection: Connection, regimes: Iterable[int], speed: float) -> Itera
     from . import clients, demo_feed, sending
 
     sent = 0
-    with closing(clients.producer(connection)) as producer:
-        sender = sending.Sender(producer)
+    with closing(sending.Sender(clients.producer(connection))) as sender:
         for readings in demo_feed.paced(regimes, speed):
             sender.send(demo_feed.TOPIC, json_messages(readings))
             sender.flush()
@@ -128,7 +147,7 @@ def _embedded_broker() -> Iterator[Connection]:
         from confluent_kafka import Producer
     except ImportError:
         raise UserError(
-            "the demo's broker needs the demo extra: pip install confluent-kafka"
+            "The demo's broker needs the demo extra: pip install confluent-kafka"
         ) from None
     cluster = Producer({"test.mock.num.brokers": 1, "log_level": 0})  # lives as long as this name
     for topic in (TOPIC, OUTPUT_TOPIC):  # asking about a topic makes it

@@ -13,7 +13,10 @@ FROM base AS build
 COPY . /source
 RUN python -m venv --without-pip /opt/stream-lms \
     && pip --python /opt/stream-lms/bin/python install --no-cache-dir "/source[demo]"
-RUN python /source/docker/compile_kernels.py
+# The demo compiles what a consumer runs, and the replay adds the bases.
+RUN stream-lms demo \
+    && printf 'a,b,c,d,y\n1,2,3,4,5\n2,1,4,3,6\n' | stream-lms replay - --target y \
+        --basis a=poly:2 --basis b=fourier:24 --basis c=lags:1 --basis d=gaussian:3
 
 FROM base
 RUN useradd --uid 10001 --create-home stream-lms

@@ -6,9 +6,9 @@ escapes them and leaves their script and fonts to the browser.
 
 import io
 from collections.abc import Mapping
-from typing import Literal
+from contextlib import AbstractContextManager
 
-import matplotlib
+import matplotlib.style
 import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
@@ -26,7 +26,7 @@ COLOURS = {
     "previous": "#cc79a7",
     "drift": "#d55e00",
     "step": "#0b4f8a",
-    "suggested_step": "#e69f00",
+    "suggested_step": "#f0c15c",
     "bias_squared": "#d55e00",
     "variance": "#0072b2",
     "noise": "#8a93a0",
@@ -36,9 +36,22 @@ COLOURS = {
     "II": "#fdeec2",
     "III": "#e2f3e4",
 }
+WIDTHS = {"model": 1.7, "suggested_step": 3}  # the suggestion must show under an equal step
 WIDE, HALF = (10.4, 3.0), (4.9, 2.5)
 MOST_DRIFT_LINES = 30
-_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "stream-lms"}
+
+
+def own_style() -> AbstractContextManager[None]:
+    """Draw inside this: it sets the user's matplotlibrc aside, and keeps text as text."""
+    style = {
+        **dict.fromkeys(("axes.labelcolor", "xtick.color", "ytick.color"), "#566070"),
+        "axes.edgecolor": "#b6bdc7",
+        "axes.xmargin": 0.005,
+        "font.size": 9,
+        "svg.fonttype": "none",
+        "svg.hashsalt": "stream-lms",  # the same run gives the same bytes
+    }
+    return matplotlib.style.context(["default", style])
 
 
 def number(value: float | None, digits: int = 4) -> str:
@@ -70,27 +83,33 @@ def over_time(samples: Floats, lines: Mapping[str, Floats]) -> Markup | None:
 
 
 def predictions(recent: Predictions, most: int) -> Markup | None:
+    """Below the predictions, the same less the prediction: there a narrow interval is legible."""
     columns = np.array([recent.prediction, recent.target, recent.lower, recent.upper])[:, -most:]
-    prediction, target, interval = columns[0], columns[1], columns[2:]
-    if not prediction.size:
+    events = np.arange(1, columns.shape[1] + 1)
+    if not events.size:
         return None
-    axes = _axes(WIDE, f"the last {prediction.size} events")
-    events = np.arange(1, prediction.size + 1)
-    axes.plot(events, prediction, color=COLOURS["model"], linewidth=1.2)
-    axes.plot(events, target, ".", color=COLOURS["target"], markersize=4)
-    # Early intervals can be enormous: they may run off the chart, but not set its scale.
-    low, high = axes.get_ylim()
-    room = 0.1 * (high - low)
-    axes.set_ylim(low - room, high + room)
-    bounds = np.clip(interval, low - room, high + room)
-    axes.fill_between(events, *bounds, color=COLOURS["interval"], linewidth=0)
-    return _svg(axes)
+    # Early intervals can be enormous: they may run off the chart, but a typical one sets its scale.
+    widths = columns[3] - columns[2]
+    reach = 0.75 * np.median(np.append(widths[np.isfinite(widths)], 0))
+    figure = Figure(figsize=(WIDE[0], 3.8), layout="constrained")
+    above, below = map(_plain, figure.subplots(2, sharex=True, height_ratios=(2, 1)))
+    for axes, (prediction, target, *interval) in ((above, columns), (below, columns - columns[0])):
+        axes.plot(events, prediction, color=COLOURS["model"], linewidth=1.2)
+        axes.plot(events, target, ".", color=COLOURS["target"], markersize=4)
+        low, high = axes.get_ylim()
+        low, high = axes.set_ylim(
+            min(low, prediction.min() - reach), max(high, prediction.max() + reach)
+        )
+        axes.fill_between(events, *np.clip(interval, low, high), color=COLOURS["interval"], lw=0)
+    below.set_xlabel(f"the last {events.size} events")
+    below.set_ylabel("error")
+    return _svg(below)
 
 
 def sparkline(samples: Floats, values: Floats, low: float, high: float) -> Markup:
     axes = Figure(figsize=(4.4, 0.36)).add_axes((0, 0, 1, 1))
     axes.set_axis_off()
-    axes.margins(x=0)
+    axes.set_xlim(0, max(samples[-1], 1))
     axes.axhline(0, color="#d5dae1", linewidth=0.8)
     axes.plot(samples, values, color=COLOURS["model"], linewidth=1.1)
     room = 0.1 * max(high - low, 1e-6 * abs(high)) or 1
@@ -100,23 +119,24 @@ def sparkline(samples: Floats, values: Floats, low: float, high: float) -> Marku
 
 def _lines(samples: Floats, lines: Mapping[str, Floats], size: tuple[float, float]) -> Axes | None:
     """On a logarithmic scale if the values span over a decade. None if there is nothing to draw."""
-    values = np.concatenate(list(lines.values()))
-    values = values[np.isfinite(values)]
-    if not values.size:
+    values = np.array(list(lines.values()))
+    known = np.isfinite(values)
+    if known.any(axis=0).sum() < 2:
         return None
-    axes = _axes(size, "samples learned")
+    values = values[known]
+    axes = _plain(Figure(figsize=size, layout="constrained").add_subplot())
+    axes.set_xlabel("samples learned")
     positive = values[values > 0]
     logarithmic = 2 * positive.size > values.size and positive.max() > 10 * positive.min()
     if logarithmic:
         _use_decades(axes, positive)
     for name, line in lines.items():
-        dashes: Literal["--", "-"] = "--" if name == "suggested_step" else "-"
         marker = "." if np.isfinite(line).sum() < 20 else ""
-        width = 1.7 if name == "model" else 1.2
-        axes.plot(samples, line, dashes, marker=marker, color=COLOURS[name], linewidth=width)
+        width = WIDTHS.get(name, 1.2)
+        axes.plot(samples, line, marker=marker, color=COLOURS[name], linewidth=width)
     if not logarithmic:
         axes.set_ylim(0, 1.08 * values.max() or 1)
-    axes.set_xlim(samples[0], max(samples[-1], samples[0] + 1))
+    axes.set_xlim(0, max(samples[-1], 1))
     return axes
 
 
@@ -130,16 +150,13 @@ def _use_decades(axes: Axes, positive: Floats) -> None:
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
 
 
-def _axes(size: tuple[float, float], across: str) -> Axes:
-    axes = Figure(figsize=size, layout="constrained").add_subplot()
+def _plain(axes: Axes) -> Axes:
     axes.spines[["top", "right", "left"]].set_visible(False)
-    axes.spines["bottom"].set_color("#b6bdc7")
-    axes.tick_params(colors="#566070", labelsize=9, length=0, pad=5)
-    axes.grid(axis="y", color="#1c2430", alpha=0.1, linewidth=0.7)
-    axes.margins(x=0.005)
-    axes.set_xlabel(across, color="#566070", fontsize=9)
-    axes.xaxis.set_major_locator(MaxNLocator(int(size[0]), integer=True, steps=[1, 2, 5, 10]))
+    axes.tick_params(length=0, pad=5)
+    axes.grid(axis="y", color=COLOURS["target"], alpha=0.1, linewidth=0.7)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value, digits=7)))
     return axes
 
 
@@ -148,7 +165,6 @@ def _svg(axes: Axes) -> Markup:
     figure = axes.get_figure(root=True)
     assert figure is not None
     unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    with matplotlib.rc_context(_STYLE):
-        figure.savefig(text, format="svg", metadata=unsigned, transparent=True)
+    figure.savefig(text, format="svg", metadata=unsigned, transparent=True)
     document = text.getvalue()
     return Markup(document[document.index("<svg") :])

@@ -41,12 +41,13 @@ class Weight:
 
 def write_report(path: str | Path, replay: Replay) -> None:
     """Write one page that needs no script, no network and no other file."""
-    page = render(replay)
+    with charts.own_style():
+        page = _render(replay)
     with replacing(path) as file:
         file.write(page.encode())
 
 
-def render(replay: Replay) -> str:
+def _render(replay: Replay) -> str:
     curves = Curves.since_start(replay.history)
     busiest = next(iter(replay.status.models), None)
     diagnosed = replay.job.diagnose is not False
