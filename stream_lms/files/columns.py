@@ -1,7 +1,6 @@
 """Deciding what each column of text cells holds, and converting it."""
 
 import logging
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
@@ -65,9 +64,9 @@ class Columns:
 
     @property
     def mark(self) -> DecimalMark | None:
-        """The decimal mark of most columns that have shown one."""
-        marks = Counter(column.mark for column in self._columns.values() if column.mark)
-        return marks.most_common(1)[0][0] if marks else None
+        """The decimal mark on which the columns that have shown one agree."""
+        marks = {column.mark for column in self._columns.values() if column.mark}
+        return marks.pop() if len(marks) == 1 else None
 
     def plain_numbers(self) -> tuple[list[str], DecimalMark]:
         """The columns that the CSV reader may parse by itself, and their decimal mark."""

@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, islice, takewhile
 
 from ..errors import UserError
 from .numbers import MISSING_WORDS, looks_numeric
@@ -57,7 +57,7 @@ def find_layout(block: bytes, file: str, options: FileOptions, wanted: Sequence[
     width = _usual_width(records)
     body = [record.cells for record in records if len(record.cells) == width]
     body = body[len(body) // 2 :]
-    header, first = _header_and_first_row(records, body, wanted[:1])
+    header, first = _header_and_first_row(records, body, [] if options.columns else wanted[:1])
     if options.columns:
         names = _names(list(options.columns), body, "--columns")
     elif header is None:
@@ -66,8 +66,10 @@ def find_layout(block: bytes, file: str, options: FileOptions, wanted: Sequence[
             f"Name its {width} columns with --columns A,B,C."
         )
     else:
-        names = _names(spelt_as(header.cells, wanted), body, f"The header of {file}")
-    if (header or first) is not records[0]:
+        last = next(record for record in reversed(records) if record.cells is body[-1])
+        row_names = [""] * _has_row_names(header.cells, body, block[last.start : last.end])
+        names = _names(row_names + spelt_as(header.cells, wanted), body, f"The header of {file}")
+    if first is not records[0]:
         log.info("Skipped what stands above the table, from %s.", _shown(records[0].cells))
     spaced = any(re.search(rb'%s +"[^"\r\n]+"' % re.escape(separator.encode()), x) for x in lines)
     return Layout(separator, names, header.end if header else first.start, spaced)
@@ -114,35 +116,59 @@ def _separator(lines: list[bytes]) -> str:
 def _header_and_first_row(
     records: list[_Record], body: list[list[str]], target: Sequence[str]
 ) -> tuple[_Record | None, _Record]:
-    """The header, if there is one, and the first record that could belong to the table."""
+    """The header, if there is one, and the first record that belongs to the table."""
     width = len(body[0])
     used = sum(any(row[column] for row in body) for column in range(width))
-    wide = [r for r in records if len(r.cells) >= used - 1 and (len(r.cells) > 1 or width == 1)]
+    wide = [r for r in records if len(r.cells) >= max(used - 1, min(width, 2))]
     numeric = [
         column
         for column, cells in enumerate(zip(*body, strict=True))
-        if 2 * sum(map(looks_numeric, cells)) > sum(cell not in MISSING_WORDS for cell in cells)
+        if 2 * sum(map(looks_numeric, cells)) > len(list(filter(_is_present, cells)))
     ]
 
-    def is_data(cells: list[str]) -> bool:
-        if len(cells) != width or cells == [str(column) for column in range(width)]:
+    def is_data(record: _Record) -> bool:
+        cells = record.cells
+        numbered = width > 2 and cells[:-1] == [str(column) for column in range(width - 1)]
+        if len(cells) != width or (numbered and record is wide[0]):
             return False
-        present = [cells[column] for column in numeric if cells[column] not in MISSING_WORDS]
-        return bool(present) and all(map(looks_numeric, present))
+        return 2 * sum(looks_numeric(cells[column]) for column in numeric) > len(numeric)
 
-    # Titles, export details and group names all have fewer distinct cells than the header.
+    def has_target(record: _Record) -> bool:
+        return any(comparable(name) in map(comparable, record.cells) for name in target)
+
+    def is_heading(record: _Record) -> bool:
+        """Words stand where the table has numbers."""
+        cells = [record.cells[column] for column in numeric if column < len(record.cells)]
+        return not numeric or 2 * sum(map(_is_present, cells)) > len(numeric)
+
     def merit(record: _Record) -> tuple[bool, int]:
-        names = {comparable(cell) for cell in record.cells if cell}
-        return any(comparable(name) in names for name in target), len(names)
+        """Titles, export details and group names all have fewer distinct words than the header."""
+        words = {cell for cell in record.cells if cell and not looks_numeric(cell)}
+        return has_target(record), len(words)
 
-    first_data = next((row for row, record in enumerate(wide) if is_data(record.cells)), None)
-    above = wide[:first_data]
-    if first_data is None:
-        return max(above[:1] + [r for r in above if merit(r)[0]], key=merit), wide[0]
-    header = max([*above, *(r for r in wide if merit(r)[0])], key=merit, default=None)
-    if header is None or (not merit(header)[0] and 2 * merit(header)[1] < used):
-        return None, wide[first_data]
-    return header, wide[0]
+    above = list(takewhile(lambda record: not is_data(record), wide)) if numeric else wide[:1]
+    candidates = [record for record in above if is_heading(record) or has_target(record)]
+    if not any(map(has_target, candidates)):
+        named = (r for r in wide if has_target(r) and (r is wide[0] or not is_data(r)))
+        candidates += islice(named, 1)
+    header = max(candidates, key=merit, default=None)
+    return header, header or next((r for r in wide if len(r.cells) == width), wide[0])
+
+
+def _is_present(cell: str) -> bool:
+    return cell not in MISSING_WORDS
+
+
+def _has_row_names(header: list[str], body: list[list[str]], last_line: bytes) -> bool:
+    """R gives its row names no heading. Rows that end in a separator are one field long too."""
+    if len(header) != len(body[0]) - 1 or not _starts_with_labels(body):
+        return False
+    quoted_as_r_does = re.match(rb'"\d+"(?:.*[^\w".])?[\d.]+[^\w".]', last_line)
+    return not header[-1] or any(row[-1] for row in body) or bool(quoted_as_r_does)
+
+
+def _starts_with_labels(body: list[list[str]]) -> bool:
+    return len({row[0] for row in body} - {""}) == len(body)
 
 
 def _names(header: list[str], body: list[list[str]], origin: str) -> list[str | None]:
@@ -153,9 +179,6 @@ def _names(header: list[str], body: list[list[str]], origin: str) -> list[str | 
         header = header[:-1]
     if len(header) < width and not any(filled[len(header) :]):
         header = header + [""] * (width - len(header))
-    labelled = len({row[0] for row in body}) == len(body)
-    if len(header) == width - 1 and labelled and origin != "--columns":
-        header = ["", *header]  # R gives its row names no heading
     if len(header) != width:
         raise UserError(
             f"{origin} has {len(header)} names, but most rows have {width} fields. "
@@ -167,7 +190,7 @@ def _names(header: list[str], body: list[list[str]], origin: str) -> list[str | 
             "Give each column its own name, in the file or with --columns."
         )
     names = [name or (f"column {i + 1}" if filled[i] else None) for i, name in enumerate(header)]
-    if not header[0] and filled[0] and labelled:
+    if not header[0] and _starts_with_labels(body):
         log.info("Left out the first column: it has no name, so it holds row names.")
         names[0] = None
     return names

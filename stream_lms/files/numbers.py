@@ -24,7 +24,7 @@ def _spelling(mark: str, thousands: str) -> str:
 
 _SPELLINGS: dict[DecimalMark, str] = {"point": _spelling(".", ","), "comma": _spelling(",", ".")}
 _NUMBER = "|".join(_SPELLINGS.values())
-_WITH_UNIT = re.compile(rf"([$€£¥₹] ?)?(?:{_NUMBER})( ?[^\d\s.,:/()-][^\s,:]{{0,7}})?")
+_WITH_UNIT = re.compile(rf"-?([$€£¥₹] ?)?(?:{_NUMBER})( ?[^\d\s.,:/()-][^\s,:]{{0,7}})?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ class Unit:
 
 
 def looks_numeric(cell: str) -> bool:
-    return _WITH_UNIT.fullmatch(cell) is not None
+    return _WITH_UNIT.fullmatch(cell.strip("()-−")) is not None
 
 
 def unit_of(sample: pa.Array) -> Unit | None:
@@ -57,12 +57,17 @@ def unit_of(sample: pa.Array) -> Unit | None:
 
 def mark_evidence(cells: pa.Array, unit: Unit) -> tuple[DecimalMark | None, list[str]]:
     """The decimal mark that the cells show; failing that, cells that could be read either way."""
+    if not pc.match_substring_regex(cells, "[.,]").true_count:
+        return None, []
     cells = _bare(cells, unit)
-    cells = cells.filter(pc.match_substring_regex(cells, "[.,]"))
-    point, comma = _matches(cells, _SPELLINGS["point"]), _matches(cells, _SPELLINGS["comma"])
+    marked = cells.filter(pc.match_substring_regex(cells, "[.,]"))
+    point, comma = _matches(marked, _SPELLINGS["point"]), _matches(marked, _SPELLINGS["comma"])
     if point.true_count != comma.true_count:
         return "point" if point.true_count > comma.true_count else "comma", []
-    return None, pc.unique(cells.filter(pc.or_(point, comma))).to_pylist()
+    # What writes 946 without decimals would not write 1,360 for 1.36.
+    if _matches(marked, r"-?\d+,\d\d0").true_count and _matches(cells, r"-?\d{3}").true_count:
+        return "point", []
+    return None, pc.unique(marked.filter(pc.or_(point, comma))).to_pylist()
 
 
 def parse(cells: pa.Array, mark: DecimalMark, unit: Unit) -> pa.Array:
@@ -83,14 +88,18 @@ def _matches(cells: pa.Array, pattern: str) -> pa.Array:
 
 
 def _tidied(cells: pa.Array) -> pa.Array:
-    """No-break spaces, full-width digits and the typographic minus as their plain forms."""
-    if not pc.string_is_ascii(cells).false_count:
-        return cells
-    return pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "−", "-")
+    """Plain forms of no-break spaces, full-width digits and the negatives −5, (5) and 5-."""
+    if pc.string_is_ascii(cells).false_count:
+        cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "−", "-")
+    if pc.ends_with(cells, ")").true_count or pc.ends_with(cells, "-").true_count:
+        cells = pc.replace_substring_regex(cells, r"^(?:\((.*)\)|(.*)-)$", r"-\1\2")
+    return cells
 
 
 def _bare(cells: pa.Array, unit: Unit) -> pa.Array:
     cells = _tidied(cells)
     if unit == Unit():
         return cells
-    return pc.replace_substring_regex(cells, rf"^\Q{unit.before}\E(.*)\Q{unit.after}\E$", r"\1")
+    return pc.replace_substring_regex(
+        cells, rf"^(-?)\Q{unit.before}\E(.*)\Q{unit.after}\E$", r"\1\2"
+    )
