@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from .adaptive_members import TINY, is_adaptive, members_of
-from .adaptive_mix import mix_of
+from .adaptive_members import TINY_SQUARE, is_adaptive, members_of
+from .adaptive_mix import LATE, PROMPT, mix_of
 from .compiling import inlined, kernel
 from .core import core_of, row_of
 from .lanes import Vector, any_of, blocks, larger, smaller, where
@@ -14,8 +14,8 @@ from .scaling import TINY as CONSTANT
 from .state import Model, section
 
 # In squared standard deviations of a feature.
-ORDINARY, CREDIBLE = 10.0**2, 100.0**2
-DOUBT = 0.3  # the variance of an extrapolation that is tolerated, over the target's
+ORDINARY, CREDIBLE = 6.0**2, 100.0**2
+DOUBT = 0.2  # the variance of an extrapolation that is tolerated, over the target's
 PROVEN = 0.2  # five votes in a row
 
 
@@ -30,24 +30,26 @@ bounds_of = section(Bounds, when=is_adaptive)
 
 
 @kernel
-def tame(model: Model, tamed: Vector, rows: float, noise: float, spread: float) -> None:
+def tame(model: Model, tamed: Vector) -> None:
     """Copy the row, drawing back to its mean any value too far out for what is known of its weight.
 
     At `z` standard deviations, a weight's own error adds `z²·noise/rows` of variance.
     """
     scales, x, loss = scales_of(model), row_of(model).x, mix_of(model).lasting_loss
+    members = members_of(model)
     for j in blocks(model.width):
         tamed[j] = x[j]
         deviation, variance = x[j] - scales.centre[j], scales.variance[j]
         score = where(variance > CONSTANT, deviation * deviation / variance, 0.0)
         if any_of(score > ORDINARY):
-            precision = smaller(rows, MEMORY) / (noise + 1e-12 * spread + TINY * TINY)
+            noise = members.loss[0] + 1e-12 * members.spread + TINY_SQUARE
+            precision = smaller(members.rows, MEMORY) / noise
             # Correlated errors, which show as a gap between the losses, overstate significance.
-            independence = smaller(loss[0] / (loss[2] + TINY * TINY), 1.0)
-            weight = members_of(model).weights[0][j] + core_of(model).weights[j]
+            independence = smaller(loss[PROMPT] / (loss[LATE] + TINY_SQUARE), 1.0)
+            weight = members.weights[0][j] + core_of(model).weights[j]
             significance = weight * variance * weight * precision * independence * independence
             limit = larger(smaller(significance * significance, CREDIBLE), ORDINARY)
-            limit = larger(DOUBT * precision * spread, limit)
+            limit = larger(DOUBT * precision * members.spread, limit)
             tamed[j] = where(score > limit, scales.centre[j] + deviation * (limit / score), x[j])
 
 
@@ -63,15 +65,13 @@ def bounded(model: Model, prediction: float) -> float:
 
 
 @kernel
-def vote_on_bounds(
-    model: Model, prediction: float, target: float, rows: float, spread: float
-) -> None:
-    """Each prediction that clearly crosses an extreme votes on whether stopping there was better."""
-    bounds = bounds_of(model)
+def vote_on_bounds(model: Model, prediction: float, target: float) -> None:
+    """Each prediction that clearly crosses an extreme votes on whether to have stopped there."""
+    bounds, members = bounds_of(model), members_of(model)
     for side in range(2):
-        extreme = bounds.extreme[side] if rows > 1.0 else target
+        extreme = bounds.extreme[side] if members.rows > 1.0 else target
         crossing = extreme - prediction
-        if crossing > 0.0 and crossing * crossing > 1e-4 * spread:
+        if members.spread and crossing > 0.0 and crossing * crossing > 1e-4 * members.spread:
             vote = where(extreme - target < 0.5 * crossing, 1.0, -3.0)
             bounds.votes[side] += 0.05 * (vote - bounds.votes[side])
         bounds.extreme[side] = smaller(extreme, target)

@@ -35,16 +35,22 @@ from .lanes import (
     where,
 )
 from .scaling import TINY as CONSTANT
-from .scaling import precondition, scales_of
+from .scaling import precondition, scales_of, track_scales
 from .state import Model, Optional, Plan, section
 
-NARROW = 127  # features
+NARROW = 255  # features
 FORGETTING = (0.9999, 0.997, 0.999, 0.95)
+CAUTION = (1.0, 0.005, 1.0, 1.0)  # of the ridge: member 1 is for fits that need all their digits
+RIDGE_PER_FEATURE = 0.3  # rows, when the features explain nothing; less as they explain more
+PRIOR = 2.0  # rows that a feature starts with, saying that its weight is 0
 WANDER = 2.0  # the variance of a step of member 2's intercept, over that of the noise
 RETAINED = 100.0  # rows' worth of each feature that the base never forgets
-STEPS = (0.005, 0.1, 0.05, 0.5)  # of the way to the row's own solution, in a wide model
-TINY = 1e-150  # keeps what decays out of the slow subnormal range
+STEPS = (0.005, 0.1, 0.05, 0.5)  # of the way to the row's own solution, past `NARROW`
+RECENT, LASTING = 0.01, 0.002  # rates of running means
+HUBER = 3.0  # root-mean-square errors, past which an error pulls no harder
+TINY, TINY_SQUARE = 1e-150, 1e-300  # keep what decays out of the slow subnormal range
 
+OneBlock = Annotated[Vector, lambda plan: (LANES,)]
 LanesPerFeature = Annotated[Vector, lambda plan: (LANES * plan.capacity,)]
 Triangle = Annotated[Vector, lambda plan: (LANES * plan.capacity * (plan.capacity - 1) // 2,)]
 PerMember = Annotated[Matrix, lambda plan: (LANES, plan.capacity)]
@@ -55,11 +61,16 @@ def is_adaptive(plan: Plan) -> bool:
 
 
 class Members:
+    rows: float
+    mean_weight: float
+    centre: float  # the target's mean
+    spread: float  # and its variance
+    loss: OneBlock
     weights: PerMember
 
 
 class MemberFactors(Optional):
-    """`ΦᵀΦ = UᵀDU` as in rls.py. `U` is packed by columns, so a new feature only appends."""
+    """`ΦᵀΦ = UᵀDU` as in givens.py. `U` is packed by columns, so a new feature only appends."""
 
     diagonal: LanesPerFeature
     solution: LanesPerFeature
@@ -99,6 +110,19 @@ def nth(number: int) -> Block:
     raise NotImplementedError
 
 
+@inlined
+def rate_of(model: Model, least: float, weight: float) -> float:
+    """The rate of a running mean of errors: a plain mean at first. The first row has no error."""
+    rows = members_of(model).rows
+    return where(rows > 1.0, smaller(weight * larger(1.0 / (rows - 1.0), least), 1.0), 0.0)
+
+
+@inlined
+def huber_weight(errors: Lanes, loss: Lanes) -> Lanes:
+    limit = HUBER * root(loss)
+    return where((abs(errors) > limit) & (loss > 0.0), limit / abs(errors), 1.0)
+
+
 @kernel
 def forecast(weights: Matrix, x: Vector, width: int) -> Lanes:
     """Each member's prediction."""
@@ -113,7 +137,31 @@ def forecast(weights: Matrix, x: Vector, width: int) -> Lanes:
 
 
 @kernel
-def rotate_members(model: Model, target: float, weight: Lanes) -> None:
+def learn_members(model: Model, target: float, errors: Lanes, weight: float, shares: Lanes) -> None:
+    """Teach every member the row, and leave their gains, mixed by `shares`, in `Row.gain`."""
+    members = members_of(model)
+    deviation, rate = target - members.centre, weight / members.rows
+    members.centre += rate * deviation
+    members.spread = (1.0 - rate) * (members.spread + rate * deviation * deviation)
+    loss = members.loss[nth(0)]
+    loss += rate_of(model, RECENT, weight) * (errors * errors + TINY_SQUARE - loss)
+    members.loss[nth(0)] = loss
+    pull, shares = weight * huber_weight(errors, loss), larger(shares, 1e-9)
+    shares /= total(shares)
+    if member_factors_of(model).active:
+        track_scales(model)
+        _rotate(model, target, pull)
+        unexplained = larger(smaller(loss / (members.spread + TINY_SQUARE), 1.0), 1e-12)
+        ridge = four(*CAUTION) * (1.0 + RIDGE_PER_FEATURE * model.width) * unexplained
+        _solve(model, ridge, shares)
+    else:
+        _shrink_outgrown(model)
+        track_scales(model)
+        _step(model, target, pull, shares)
+
+
+@kernel
+def _rotate(model: Model, target: float, weight: Lanes) -> None:
     """Forget a little, and rotate the row into each member's factors, a column at a time."""
     factors, turns, x = member_factors_of(model), rotations_of(model), row_of(model).x
     forgetting, column = four(*FORGETTING), factors.upper
@@ -126,7 +174,9 @@ def rotate_members(model: Model, target: float, weight: Lanes) -> None:
         is_real = pivot * pivot > 1e-20 * variance + 1e-26 * x[k] * x[k]
         pivot = where(is_real, pivot * where(variance > CONSTANT, 1.0, 0.0), 0.0)
         floor = smaller(known, four(RETAINED * variance, 0.0, 0.0, 0.0))
-        known = larger(larger(forgetting * known, floor), TINY * TINY)
+        prior = four(*CAUTION) * where(k > 0, PRIOR * variance, 0.0)
+        known = where(known > TINY_SQUARE, larger(forgetting * known, floor), prior)
+        known = larger(known, TINY_SQUARE)
         after = known + weight * pivot * pivot
         factors.diagonal[nth(k)], turns.pivot[nth(k)] = after, pivot
         turns.keep[nth(k)], turns.take[nth(k)] = known / after, weight * pivot / after
@@ -147,7 +197,7 @@ def _rotate_column(model: Model, column: Vector, height: int, value: float) -> L
 
 
 @kernel
-def solve_members(model: Model, ridge: Lanes, shares: Lanes) -> None:
+def _solve(model: Model, ridge: Lanes, shares: Lanes) -> None:
     """Back-substitute for the weights, and for the gain of the members mixed by `shares`.
 
     Each weight is shrunk as if `ridge` more rows, in units of its feature's spread, had said 0.
@@ -164,7 +214,7 @@ def solve_members(model: Model, ridge: Lanes, shares: Lanes) -> None:
     for k in range(model.width - 1, -1, -1):
         known, variance = factors.diagonal[nth(k)], where(k > 0, scales_of(model).variance[k], 0.0)
         trust = where(
-            known > 1e-14 * variance + TINY * TINY, known / (known + ridge * variance), 0.0
+            known > 1e-14 * variance + TINY_SQUARE, known / (known + ridge * variance), 0.0
         )
         weight, gain = trust * rest[nth(k)], trust * gains[nth(k)]
         column = factors.upper + LANES // 2 * k * (k - 1)
@@ -178,15 +228,15 @@ def solve_members(model: Model, ridge: Lanes, shares: Lanes) -> None:
 
 
 @kernel
-def shrink_outgrown(model: Model, rows: float) -> None:
+def _shrink_outgrown(model: Model) -> None:
     """Shrink the weights of features that this row shows to vary far more than was thought.
 
-    A gradient step is sized by the spread known then, and later steps would be too small to undo it.
+    A gradient step is sized by the spread known then, and later ones are too small to undo it.
     """
     scales, x, weights = scales_of(model), row_of(model).x, members_of(model).weights
     for j in blocks(model.width):
         deviation, variance = x[j] - scales.centre[j], scales.variance[j]
-        added = deviation * deviation / rows
+        added = where(variance > CONSTANT, deviation * deviation / members_of(model).rows, 0.0)
         if any_of(added > variance):
             lost = where(added > variance, 1.0 - root(variance / added), 0.0)
             for member in range(LANES):
@@ -196,9 +246,9 @@ def shrink_outgrown(model: Model, rows: float) -> None:
 
 
 @kernel
-def step_members(model: Model, target: float, weight: Lanes, shares: Lanes, rows: float) -> None:
+def _step(model: Model, target: float, weight: Lanes, shares: Lanes) -> None:
     """A normalised LMS step for each member, on the standardised features."""
-    gain, weights = row_of(model).gain, members_of(model).weights
+    gain, weights, rows = row_of(model).gain, members_of(model).weights, members_of(model).rows
     errors = target - forecast(weights, row_of(model).x, model.width)
     leverage = precondition(model, gain)
     settling = 1.0 / (1.5 + rows / (extent_of(model).features + 1.0))

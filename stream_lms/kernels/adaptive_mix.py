@@ -1,10 +1,11 @@
 """Combines the members and the last few targets, by a small ridge regression of its own.
 
-The prediction is the base member's plus `Σ aₖuₖ`. The terms `u` are how far each other member and
-the last target lie from the base, the target's last change, and the base's recent residuals.
+The prediction is the base member's plus `Σ aₖuₖ`. The terms `u` are how far each other member,
+the last target and the mean target lie from the base; the target's last change; and the base's
+last two residuals.
 
 Four such regressions share the lanes. Lanes 0 and 1 learn from the model as it was one row ago,
-with a long and a short memory. Lanes 2 and 3 learn from a copy that is up to `LATEST` rows old,
+with a long and a short memory. Lanes 2 and 3 learn from a copy that is some dozens of rows old,
 so they find out what is still worth using when labels come late.
 """
 
@@ -12,21 +13,29 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from .adaptive_members import TINY, four, is_adaptive, nth
+from .adaptive_members import (
+    LASTING,
+    RECENT,
+    TINY_SQUARE,
+    OneBlock,
+    four,
+    huber_weight,
+    is_adaptive,
+    members_of,
+    nth,
+    rate_of,
+)
 from .compiling import inlined, kernel
-from .lanes import LANES, Lanes, Vector, blocks, lane, lanes, larger, root, smaller, total, where
+from .lanes import LANES, Lanes, Vector, blocks, lane, lanes, larger, smaller, total, where
 from .state import Model, section
 
-TERMS = 8
-LAST, CHANGE, RESIDUAL, EARLIER_RESIDUAL, LEVEL = range(5)  # what is recalled of recent rows
-RECALLED = 5
-LEVEL_RATE = 0.2
+LAST, MEAN, CHANGE, RESIDUAL, EARLIER_RESIDUAL = range(5)  # what is recalled of earlier rows
+OTHERS, RECALLED = LANES - 1, 5
+TERMS, FROM_BASE = OTHERS + RECALLED, OTHERS + 2
+PROMPT, LATE = 0, 2  # the lanes with long memories
 FORGETTING = (0.9999, 0.995, 0.9999, 0.998)
-RIDGE = (20.0, 20.0, 100.0, 100.0)  # in rows; late errors overlap, so each row tells less
-RECENT, LASTING = 0.01, 0.002  # rates of the running losses
-HUBER = 3.0  # root-mean-square errors
+RIDGE = (15.0, 15.0, 100.0, 100.0)  # in rows; late errors overlap, so each row tells less
 
-OneBlock = Annotated[Vector, lambda plan: (LANES,)]
 PerTerm = Annotated[Vector, lambda plan: (LANES * TERMS,)]
 PerPair = Annotated[Vector, lambda plan: (LANES * TERMS * (TERMS + 1) // 2,)]
 Recalled = Annotated[Vector, lambda plan: (RECALLED,)]
@@ -56,46 +65,33 @@ mix_of = section(Mix, when=is_adaptive)
 mix_terms_of = section(MixTerms, shared=True, when=is_adaptive)
 
 
-@inlined
-def huber_weight(errors: Lanes, loss: Lanes) -> Lanes:
-    limit = HUBER * root(loss)
-    return where(abs(errors) > limit, limit / abs(errors), 1.0)
-
-
 @kernel
-def learn_mix(
-    model: Model, now: Lanes, late: Lanes, target: float, weight: float, rows: float, spread: float
-) -> None:
+def learn_mix(model: Model, now: Lanes, late: Lanes, target: float, weight: float) -> None:
     """Learn from the members' forecasts, made one row ago (`now`) and by their old copies."""
-    mix, terms = mix_of(model), mix_terms_of(model).terms
+    mix, terms, first = mix_of(model), mix_terms_of(model).terms, nth(0)
     base = four(lane(now, 0), lane(now, 0), lane(late, 0), lane(late, 0))
+    wanted = errors = target - base
     for k in range(TERMS):
-        if k < LANES - 1:
+        if k < OTHERS:
             fresh, stale = lane(now, k + 1), lane(late, k + 1)
         else:
-            fresh, stale = mix.recalled[k - LANES + 1], mix.late_recalled[k - LANES + 1]
-        terms[nth(k)] = four(fresh, fresh, stale, stale) - where(k < LANES, 1.0, 0.0) * base
-    wanted = errors = target - base
-    for j in blocks(LANES * TERMS):
-        errors = errors - mix.coefficients[j] * terms[j]
-    first, squares = nth(0), smaller(errors * errors, 1e220) + TINY * TINY
+            fresh, stale = mix.recalled[k - OTHERS], mix.late_recalled[k - OTHERS]
+        terms[nth(k)] = four(fresh, fresh, stale, stale) - where(k < FROM_BASE, 1.0, 0.0) * base
+        errors = errors - mix.coefficients[nth(k)] * terms[nth(k)]
+    squares = smaller(errors * errors, 1e220) + TINY_SQUARE
+    mix.recent_loss[first] += rate_of(model, RECENT, weight) * (squares - mix.recent_loss[first])
+    mix.lasting_loss[first] += rate_of(model, LASTING, weight) * (squares - mix.lasting_loss[first])
     loss = mix.recent_loss[first]
-    mix.recent_loss[first] = loss = loss + smaller(weight * larger(1.0 / rows, RECENT), 1.0) * (
-        squares - loss
-    )
-    mix.lasting_loss[first] += smaller(weight * larger(1.0 / rows, LASTING), 1.0) * (
-        squares - mix.lasting_loss[first]
-    )
     forgetting, pull = four(*FORGETTING), weight * huber_weight(errors, loss)
     mix.mass[first] = forgetting * mix.mass[first] + pull
     row = mix.gram
     for k in range(TERMS):
         term = pull * terms[nth(k)]
-        mix.moments[nth(k)] = forgetting * mix.moments[nth(k)] + term * wanted + TINY * TINY
+        mix.moments[nth(k)] = forgetting * mix.moments[nth(k)] + term * wanted + TINY_SQUARE
         for j in blocks(LANES * (k + 1)):
-            row[j] = forgetting * row[j] + term * terms[j] + TINY * TINY
+            row[j] = forgetting * row[j] + term * terms[j] + TINY_SQUARE
         row = row + LANES * (k + 1)
-    _sweep(model, loss + 1e-9 * spread)
+    _sweep(model, loss + 1e-9 * members_of(model).spread + TINY_SQUARE)
 
 
 @inlined
@@ -116,34 +112,36 @@ def _sweep(model: Model, noise: Lanes) -> None:
 @inlined
 def recall(model: Model, target: float, residual: float, attention: float) -> None:
     """Note a row's target and the base's residual. A row of little weight gets less attention."""
-    recalled = mix_of(model).recalled
+    recalled, members = mix_of(model).recalled, members_of(model)
+    if members.rows == 1.0:
+        recalled[LAST] = target
+    recalled[MEAN] = members.centre
     recalled[CHANGE] = attention * (target - recalled[LAST])
     recalled[LAST] += recalled[CHANGE]
     recalled[EARLIER_RESIDUAL] = recalled[RESIDUAL]
     recalled[RESIDUAL] += attention * (residual - recalled[RESIDUAL])
-    recalled[LEVEL] += attention * LEVEL_RATE * (residual - recalled[LEVEL])
 
 
 @kernel
 def fold(model: Model) -> None:
     """Blend the long and short memories by their recent losses, into shares and an offset."""
     mix = mix_of(model)
-    loss = mix.recent_loss[nth(0)] + TINY * TINY
+    loss = mix.recent_loss[nth(0)] + TINY_SQUARE
     rival = four(lane(loss, 1), lane(loss, 0), lane(loss, 3), lane(loss, 2))
     odds = smaller(larger(loss / rival, 1e-3), 1e3)
     odds *= odds
     odds *= odds
-    blend = 1.0 / (1.0 + odds * odds)
+    blend = 1.0 / (1.0 + odds * odds)  # each counts by its loss to the power of -8
     fresh, stale = blend * four(1.0, 1.0, 0.0, 0.0), blend * four(0.0, 0.0, 1.0, 1.0)
     base, offset = lanes(1.0), lanes(0.0)
     for k in range(TERMS):
         coefficient = mix.coefficients[nth(k)]
-        if k < LANES:
+        if k < FROM_BASE:
             base -= coefficient
-        if k < LANES - 1:
+        if k < OTHERS:
             mix.shares[k + 1] = total(fresh * coefficient)
             mix.late_shares[k + 1] = total(stale * coefficient)
         else:
-            offset += coefficient * mix.recalled[k - LANES + 1]
+            offset += coefficient * mix.recalled[k - OTHERS]
     mix.shares[0], mix.late_shares[0] = total(fresh * base), total(stale * base)
     mix.offset, mix.late_offset = total(fresh * offset), total(stale * offset)
