@@ -134,6 +134,10 @@ class Predictions:
         return cls(**columns)
 
 
+class Caution(str):
+    """A notice to log as a warning."""
+
+
 @dataclass(frozen=True, slots=True)
 class Outcome:
     """Everything one batch produced."""

@@ -128,7 +128,7 @@ class Engine:
             if option + name not in learner.said and not (
                 patient and hints.closest(name, met) is None
             ):
-                learner.say_once(
+                learner.warn_once(
                     option + name, "So far, " + hints.not_found(name, option, met), batch
                 )
 

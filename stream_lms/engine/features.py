@@ -82,7 +82,11 @@ class Plan:
             wrong = words.solid & (np.isnan(words.clock) | (kind == "number"))
             if NESTED in words.spelled:
                 wrong |= words.codes == words.spelled.index(NESTED)
-            hint = "" if self.fields.declared(name) else ", as its first value was (see --types)"
+            hint = (
+                ""
+                if self.fields.declared(name)
+                else ", as its first value was (--types can make it a category)"
+            )
             found.append((name, wrong, f"not_a_{kind}", f"is not a {kind}{hint}"))
         for name in self._times:
             if name not in job.types:

@@ -16,6 +16,7 @@ from ..basis import ColumnBasis, parse
 from ..basis.columns import History
 from ..errors import UserError
 from ..kernels.core import LARGEST
+from .batches import Caution
 from .cells import DAY, NESTED, Cells, Words, fold
 from .job import Job
 from .reading import too_many_columns
@@ -107,6 +108,13 @@ class Fields:
         self.known |= fields
         self.in_use = sum(known.kind != "left out" for known in self.known.values())
         self.version += 1
+
+    def resume(self, stored: dict[str, Field]) -> None:
+        """Take stored fields, of which some may have been declared categories since."""
+        for name, known in stored.items():
+            if self.declared(name) == "category":
+                known.kind = "category"
+        self.accept(stored)
 
     def clock(self, cells: Cells, name: str) -> Floats:
         """Seconds since Monday 00:00. A declared time may be Unix seconds or milliseconds."""
@@ -240,10 +248,11 @@ class Fields:
         repeats = text.count - distinct
         if len(text.categories) >= limit:
             text.overflowed = True
-            growth.notices.append(
+            notice = (
                 f"{name!r} has more values than --max-categories {limit}: rows with further ones "
                 "are learned without an indicator."
             )
+            growth.notices.append(Caution(notice))
         elif declared or folded in text.seen_once or distinct < trusted + repeats:
             if not (declared or text.categories) and text.seen_once:
                 growth.notices.append(f"{name!r} is taken as a category: its values repeat.")

@@ -85,9 +85,12 @@ def _reproducers(X: Floats, y: Floats) -> list[int]:
     X, columns = X[:, varying], columns[varying]
     X, y = (X - X.mean(axis=0)) / np.ptp(X, axis=0), (y - y.mean()) / np.ptp(y)
     weights, _, rank, _ = np.linalg.lstsq(X, y, rcond=1e-10)
-    used = np.abs(weights) > 1e-4
+    used = np.abs(weights) > 1e-3
+    distinct, counts = np.unique(y, return_counts=True)
     # Rows that repeat one target, as zeros through a night do, are no evidence.
-    evidence = len(y) - np.unique(y, return_counts=True)[1].max()
-    if evidence < rank + 10 or np.abs(X @ weights - y).max() > 1e-6:
+    evidence = len(y) - counts.max()
+    # Loose enough for a file's rounding, on a scale that one spike cannot stretch.
+    tolerance = 2e-4 * np.median(np.abs(distinct - np.median(distinct)))
+    if evidence < rank + 10 or np.abs(X @ weights - y).max() > tolerance:
         return []
     return columns[used].tolist()  # type: ignore[no-any-return]

@@ -12,7 +12,7 @@ from ..arrays import Flags, Floats, Ints
 from ..errors import LimitError
 from ..estimators.bank import Output
 from ..estimators.base import LinearModel
-from .batches import LABELS, Messages, Predictions, Texts
+from .batches import LABELS, Caution, Messages, Predictions, Texts
 from .cells import Cells
 from .features import Faults, Plan
 from .fields import Fields
@@ -57,10 +57,10 @@ class Learner:
         self._add_features([name for name in names if name not in estimator.bank.positions], [])
         self._lag_columns = [estimator.bank.positions[name] for name in names]
 
-    def say_once(self, subject: str, notice: str, batch: Batch) -> None:
+    def warn_once(self, subject: str, notice: str, batch: Batch) -> None:
         if subject not in self.said:
             self.said.append(subject)
-            batch.notices.append(notice)
+            batch.notices.append(Caution(notice))
 
     def plan(self, cells: Cells) -> Plan:
         plan = self._plan
@@ -165,7 +165,7 @@ class Learner:
             where = "" if cells.place is None else f"row {cells.place[row]}: "
             batch.refuse(int(cells.source[row]), reason, where + detail)
             if reason == "limit":
-                self.say_once(detail[-20:], f"Rows are being rejected: {detail}.", batch)
+                self.warn_once(detail[-20:], f"Rows are being rejected: {detail}.", batch)
 
     def _run(
         self, cells: Cells, faults: Faults, bare: Flags, teaching: Flags, batch: Batch
@@ -284,5 +284,5 @@ class Learner:
         if tally.scored < LEAK_CHECKS[-1] and "leak" not in self.said:
             names = self.models.bank.names
             if notice := self._leak_check.watch(X[rows], y[rows], tally.scored, names):
-                self.say_once("leak", notice, batch)
+                self.warn_once("leak", notice, batch)
         tally.score(served[rows], y[rows])

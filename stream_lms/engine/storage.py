@@ -47,13 +47,15 @@ def _refuse_differences(whose: str, stored: Mapping[str, Any], job: Job) -> None
     def shown(value: Any) -> str:
         return "not set" if value in (None, (), {}) else repr(value)
 
-    def comparable(value: Any) -> Any:
-        return set(value) if isinstance(value, tuple) else value
+    def agrees(name: str, before: Any, now: Any) -> bool:
+        if name == "types":  # a field that was misjudged can be made a category
+            return bool(now == dict.fromkeys(now, "category") | before)
+        return bool(set(before) == set(now) if isinstance(before, tuple) else before == now)
 
     differences = [
         f"{flag(name)} was {shown(value)} and is now {shown(getattr(job, name))}"
         for name, value in stored.items()
-        if comparable(value) != comparable(getattr(job, name))
+        if not agrees(name, value, getattr(job, name))
     ]
     if differences:
         raise UserError(f"The settings differ from {whose}: {'; '.join(differences)}.")
@@ -100,14 +102,15 @@ class Checkpoints:
         }
         _refuse_differences("the stored model's", fixed, asked)
         limits = {name: getattr(asked, name) for name in LIMITS}
-        job = msgspec.structs.replace(stored_job(settings), **limits)
+        job = stored_job(settings)
+        job = msgspec.structs.replace(job, types=job.types | asked.types, **limits)
 
         blank = {"state": np.zeros((1, settings["slot_size"]))}
         estimator = restore(Snapshot(settings, blank))
         estimator.max_features = job.max_features or estimator.max_features
         learner = Learner(job, estimator)
         models, join = learner.models, learner.join
-        learner.fields.accept(stored_fields(settings))
+        learner.fields.resume(stored_fields(settings))
         learner.tally, learner.said = _stored(totals["tally"], Tally), totals["said"]
         join.outcomes, join.blanks = totals["join"], settings["blanks"]
         slots, clock, models.serial, models.evicted = totals["models"]
@@ -154,7 +157,7 @@ def started(asked: Job, snapshot: Snapshot) -> Learner:
             setattr(estimator, name, value)
     learner = Learner(job, estimator)
     models, slots = learner.models, np.arange(estimator.bank.slots)
-    learner.fields.accept(stored_fields(meta))
+    learner.fields.resume(stored_fields(meta))
     if "notes" in snapshot.arrays:
         models.put_extras(slots, snapshot.arrays)
     models.journal.touch(slots)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import stream_lms
+from stream_lms.engine.batches import Caution
 from stream_lms.engine.job import MODEL_PARAMETERS, Job
 from stream_lms.engine.models import KINDS
 from stream_lms.errors import LimitError, UserError
@@ -228,8 +229,14 @@ def test_a_leak_is_named_once(model):
     assert "'casual', 'registered' reproduce" in leak
 
 
+def test_a_leak_is_found_through_a_files_rounding():
+    events = [e | {"y": round(2 * e["a"] - e["b"], 4)} for e in line(60)]
+    assert [n for n in learned(events)[1].notices if isinstance(n, Caution) and "leak" in n]
+
+
 def test_a_close_fit_or_a_flat_target_is_no_leak():
-    for events in (line(1500), [e | {"y": 0} for e in line(1500)]):
+    spiked = [e | {"flag": i == 9, "y": 1e12 if i == 9 else e["y"]} for i, e in enumerate(line(60))]
+    for events in (line(1500), [e | {"y": 0} for e in line(1500)], spiked):
         assert not [notice for notice in learned(events)[1].notices if "leak" in notice]
 
 

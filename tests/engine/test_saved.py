@@ -98,6 +98,19 @@ def test_a_restore_refuses_other_settings_but_takes_new_limits():
         Engine.restore(job(model="lms"), pages)
 
 
+def test_a_misjudged_field_can_be_made_a_category_without_starting_afresh():
+    learner, pages = fed([RAW[0] | {"c": 5}]), {}
+    assert "--types" in learner.feed(messages(RAW[1:2])).rejects[0].detail
+    store(pages, learner)
+    learner = Engine.restore(job(types={"c": "category"}), pages)
+    assert not learner.feed(messages(RAW[1:])).rejects
+    assert {"c=red", "c=blue", "c=green"} < weights(learner).keys()
+    store(pages, learner)
+    for types in ({}, {"c": "number"}, {"c": "category", "a": "time"}):
+        with pytest.raises(UserError, match="--types was"):
+            Engine.restore(job(types=types), pages)
+
+
 def test_a_missing_damaged_or_outdated_page_is_refused():
     learner, pages = fed(RAW[:60], key="k", id="t"), {}
     learner.feed(messages([{"t": "waits", "a": 1, "k": 0}]))
