@@ -63,6 +63,11 @@ def test_a_date_has_only_weekly_cycles_and_a_time_of_day_only_daily_ones():
     assert {name[:-5] for name in weights(learned(events)[0])} == {"d:week", "t:day"}
 
 
+@pytest.mark.parametrize("date", ["31/01/2024", "31.01.2024 10:00", "2024/01/31", "31 Jan 2024"])
+def test_a_date_that_is_not_iso_gets_a_warning(date):
+    assert any("ISO 8601" in notice for notice in learned([{"t": date, "y": 1}])[1].notices)
+
+
 @pytest.mark.parametrize("scale", [1, 1000])
 def test_unix_time_can_be_declared(scale):
     seconds = 1_700_000_000 + 7000 * np.arange(80)
