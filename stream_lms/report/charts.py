@@ -109,7 +109,7 @@ def predictions(recent: Predictions, most: int) -> Markup | None:
 def sparkline(samples: Floats, values: Floats, low: float, high: float) -> Markup:
     axes = Figure(figsize=(4.4, 0.36)).add_axes((0, 0, 1, 1))
     axes.set_axis_off()
-    axes.set_xlim(0, max(samples[-1], 1))
+    axes.set_xlim(samples[0], max(samples[-1], samples[0] + 1))
     axes.axhline(0, color="#d5dae1", linewidth=0.8)
     axes.plot(samples, values, color=COLOURS["model"], linewidth=1.1)
     room = 0.1 * max(high - low, 1e-6 * abs(high)) or 1
@@ -136,7 +136,7 @@ def _lines(samples: Floats, lines: Mapping[str, Floats], size: tuple[float, floa
         axes.plot(samples, line, marker=marker, color=COLOURS[name], linewidth=width)
     if not logarithmic:
         axes.set_ylim(0, 1.08 * values.max() or 1)
-    axes.set_xlim(0, max(samples[-1], 1))
+    axes.set_xlim(samples[0], max(samples[-1], samples[0] + 1))
     return axes
 
 

@@ -24,7 +24,10 @@ class Curves:
 
     @classmethod
     def since_start(cls, history: Sequence[Status]) -> Self:
-        return cls([Status(), *history])
+        """A run that starts from a saved model inherits its samples and drifts, but no scores."""
+        first = history[0]
+        inherited = max(first.learned - first.scored, 0)
+        return cls([Status(learned=inherited, drifts=first.drifts if inherited else 0), *history])
 
     def of(self, read: Callable[[Status], float]) -> Floats:
         return np.array([read(status) for status in self.history], dtype=np.float64)

@@ -28,12 +28,18 @@ def test_stages_cover_the_run_and_drifts_fall_where_their_count_rose():
     seen = [("I", 0), ("II", 0), ("II", 0), ("III", 0), ("I", 1), ("I", 1)]
     curves = Curves.since_start(
         [
-            Status(learned=10 * place, stages={stage: 1}, drifts=drifts)
+            Status(learned=10 * place, scored=10 * place, stages={stage: 1}, drifts=drifts)
             for place, (stage, drifts) in enumerate(seen, start=1)
         ]
     )
     assert curves.stages() == [("I", 0, 10), ("II", 10, 30), ("III", 30, 40), ("I", 40, 60)]
     assert curves.drifts() == [50]
+
+
+def test_a_run_from_a_saved_model_begins_where_that_model_stopped():
+    history = [Status(learned=900 + n, scored=n, stages={"III": 1}, drifts=2) for n in (10, 20)]
+    curves = Curves.since_start(history)
+    assert (curves.stages(), curves.drifts()) == ([("III", 900, 920)], [])
 
 
 @pytest.mark.parametrize(
