@@ -15,8 +15,9 @@ from .adaptive_members import (
     learn_members,
     members_of,
     nth,
+    replace_outdated_base,
 )
-from .adaptive_mix import fold, learn_mix, mix_of, recall
+from .adaptive_mix import fold, learn_mix, mix_of, recall, restart_mix
 from .compiling import kernel
 from .core import LARGEST, core_of, row_of
 from .guard import suspects_of
@@ -66,6 +67,8 @@ def learn_adaptive(model: Model, target: float, weight: float) -> None:
         learn_mix(model, forecasts, forecast_late(model, left.tamed, forecasts), rest, weight)
         weigh_up(model, left.notes[LATENESS], left.notes[SHIFT], target - left.notes[PROMPT])
     learn_members(model, rest, rest - forecasts, weight, mix_of(model).shares[nth(0)])
+    if replace_outdated_base(model):
+        restart_mix(model)
     recall(model, rest, rest - dot(members.weights[0], x, model.width), smaller(weight, 1.0))
     fold(model)
     track_moves(model, left.notes[DISTANCE])

@@ -44,6 +44,8 @@ CAUTION = (1.0, 0.005, 1.0, 1.0)  # of the ridge: member 1 is for fits that need
 RIDGE_PER_FEATURE = 0.3  # rows, when the features explain nothing; less as they explain more
 PRIOR = 2.0  # rows that a feature starts with, saying that its weight is 0
 WANDER = 2.0  # the variance of a step of member 2's intercept, over that of the noise
+LAGGING = 3.0  # member 1's loss over member 3's, past which it forgets as quickly
+OUTDATED, PATIENCE = 3.0, 1000.0  # the base's loss over member 1's, and for how many rows
 RETAINED = 100.0  # rows' worth of each feature that the base never forgets
 STEPS = (0.005, 0.1, 0.05, 0.5)  # of the way to the row's own solution, past `NARROW`
 RECENT, LASTING = 0.01, 0.002  # rates of running means
@@ -65,6 +67,7 @@ class Members:
     mean_weight: float
     centre: float  # the target's mean
     spread: float  # and its variance
+    outdated: float  # rows for which the base has been far worse than member 1
     loss: OneBlock
     weights: PerMember
 
@@ -164,7 +167,9 @@ def learn_members(model: Model, target: float, errors: Lanes, weight: float, sha
 def _rotate(model: Model, target: float, weight: Lanes) -> None:
     """Forget a little, and rotate the row into each member's factors, a column at a time."""
     factors, turns, x = member_factors_of(model), rotations_of(model), row_of(model).x
-    forgetting, column = four(*FORGETTING), factors.upper
+    forgetting, column, loss = four(*FORGETTING), factors.upper, members_of(model).loss
+    if loss[1] > LAGGING * loss[3]:
+        forgetting = four(FORGETTING[0], FORGETTING[3], FORGETTING[2], FORGETTING[3])
     level = factors.diagonal[nth(0)]
     factors.diagonal[nth(0)] = level / (1.0 + four(0.0, 0.0, WANDER, 0.0) * level)
     for k in range(model.width):
@@ -262,6 +267,26 @@ def _step(model: Model, target: float, weight: Lanes, shares: Lanes) -> None:
         weights[member][0] += lane(level * errors, member)
     for j in blocks(model.width):
         gain[j] *= total(shares * rates)
+
+
+@kernel
+def replace_outdated_base(model: Model) -> bool:
+    """After a lasting change, start the base again from member 1. Says whether it did."""
+    members, factors = members_of(model), member_factors_of(model)
+    is_worse = members.loss[0] > OUTDATED * members.loss[1]
+    members.outdated = where(is_worse, members.outdated + 1.0, 0.0)
+    if members.outdated < PATIENCE:
+        return False
+    members.loss[0] = members.loss[1]
+    for k in range(model.width):
+        members.weights[0][k] = members.weights[1][k]
+    if factors.active:
+        for k in range(model.width):
+            factors.diagonal[LANES * k] = factors.diagonal[LANES * k + 1]
+            factors.solution[LANES * k] = factors.solution[LANES * k + 1]
+        for k in range(model.width * (model.width - 1) // 2):
+            factors.upper[LANES * k] = factors.upper[LANES * k + 1]
+    return True
 
 
 @kernel

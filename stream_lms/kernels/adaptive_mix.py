@@ -109,6 +109,17 @@ def _sweep(model: Model, noise: Lanes) -> None:
         mix.coefficients[nth(k)] = where(abs(coefficient) > 1e-50, coefficient, 0.0)
 
 
+@kernel
+def restart_mix(model: Model) -> None:
+    """Trust the base alone, and learn the coefficients anew."""
+    mix = mix_of(model)
+    mix.mass[nth(0)] = 0.0
+    for j in blocks(LANES * TERMS):
+        mix.moments[j] = mix.coefficients[j] = 0.0
+    for j in blocks(LANES * TERMS * (TERMS + 1) // 2):
+        mix.gram[j] = 0.0
+
+
 @inlined
 def recall(model: Model, target: float, residual: float, attention: float) -> None:
     """Note a row's target and the base's residual. A row of little weight gets less attention."""
