@@ -25,7 +25,7 @@ from .health import Health
 from .latency import Latencies
 from .options import ConsumeOptions
 from .rejects import RejectLog
-from .shards import Shard, restore
+from .shards import Shard, rehearse, restore
 from .source import Source
 from .state_dir import StateDir
 from .state_topic import StateTopic
@@ -138,6 +138,7 @@ class Loop:
                 raise
         elif not grant.tenures and (held or self._grant is None):
             log.info("Standing by in group %r.", self._options.group_id)
+            rehearse(self._job)
         self._grant = grant
         self._publish()
         self._health.phase = "learning" if self._shards else "standby"

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 from kafka import TopicPartition
 
 from stream_lms import snapshots
-from stream_lms.engine.batches import Predictions, Reject
-from stream_lms.engine.engine import Engine
+from stream_lms.engine.batches import Predictions, Reject, Spans
+from stream_lms.engine.engine import Engine, without_messages
 from stream_lms.engine.job import Job
 from stream_lms.engine.status import Status
 from stream_lms.errors import SnapshotError, UserError
@@ -82,6 +83,14 @@ def restore(
         raise UserError(
             f"Cannot go on from the state in {options.state_place}. {error} {options.afresh}"
         ) from error
+
+
+def rehearse(job: Job) -> None:
+    """Compile or load the model's kernels, which a standby should not leave until it is needed."""
+    engine = Engine(Job(target="y", model=job.model, key=job.key and "key"))
+    values = Spans.of([b'{"key": 0, "x": 0, "y": 0}'])
+    engine.feed(replace(without_messages(np.zeros(1, np.int64)), values=values))
+    engine.status()
 
 
 class Shard:

@@ -133,7 +133,12 @@ class StateTopic:
     def marks(self) -> dict[int, Mark]:
         """By shard, for those that the group has offsets of."""
         group = self._options.group_id
-        committed = within(COMMIT_SECONDS, self._admin.list_group_offsets, group)[group]
+        try:
+            committed = within(COMMIT_SECONDS, self._admin.list_group_offsets, group)[group]
+        except errors.KafkaError:
+            # The client would otherwise ask a coordinator that has moved for ever.
+            self._admin._manager.cluster._coordinators.clear()
+            raise
         marks = {}
         for shard, partitions in self._layout.items():
             if (offset := committed.get(partitions[0])) and offset.offset >= 0:

@@ -27,7 +27,7 @@ from tests.broker.server import free_ports
 
 LMS = Job(target="y", model="lms")
 KEYED = Job(target="y", model="lms", key="sensor")
-PATIENCE = 90
+PATIENCE = 180  # a first run compiles the kernels, perhaps on a busy machine
 
 
 def wait_for(condition, patience=PATIENCE):

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 from confluent_kafka import Producer
-from kafka import TopicPartition
+from kafka import TopicPartition, errors
 from kafka.admin import OffsetSpec
 
 from stream_lms.engine.job import Job
@@ -21,6 +21,7 @@ from tests.consumers.running import (
     encoded,
     events,
     exported,
+    fed,
     predictions,
     run_to_end,
     wait_for,
@@ -78,7 +79,10 @@ class Group:
                 time.sleep(0.1)
                 for member in self.members:
                     assert member.popen.poll() is None, member.log.read_text()[-3000:]
-                at = admin.list_group_offsets(group)[group]
+                try:
+                    at = admin.list_group_offsets(group)[group]
+                except errors.RetriableError:  # the coordinator is starting
+                    return False
                 return all(p in at and at[p].offset >= ends[p].offset + beyond for p in partitions)
 
             wait_for(passed)
@@ -140,6 +144,8 @@ def fault_run(broker, folder, faults, scale_out, *arguments):
     topic = broker.create_topic(partitions=PARTITIONS)
     arguments = [*arguments, "--target", "y", "--key", "sensor", *["--scale-out"] * scale_out]
     arguments += ["--output-topic", f"{topic}-out", "--dead-letter-topic", f"{topic}-dead"]
+    job = Job(target="y", key="sensor")
+    fed(job, events(KEYS, keys=KEYS))  # compile once here, rather than in every member
     with ExitStack() as resources:
         feed = Feed(broker, topic)
         resources.callback(feed.close)
@@ -151,7 +157,6 @@ def fault_run(broker, folder, faults, scale_out, *arguments):
         group.catch_up(beyond=0)
 
     calm = f"{topic}-calm"
-    job = Job(target="y", key="sensor")
     summary = run_to_end(broker, topic, job, group=calm, output_topic=calm)
     models = weights(exported(broker, folder, topic))
     assert len(models) == KEYS
