@@ -43,7 +43,7 @@ class Connection(Struct, frozen=True, kw_only=True):
     client_setting: Annotated[
         dict[str, str],
         Meta(description="Any other kafka-python setting, as NAME=VALUE.", extra=SECRET),
-    ] = {}  # noqa: RUF012 (msgspec copies it)
+    ] = {}
 
     def __repr__(self) -> str:
         return f"Connection(bootstrap={self.bootstrap!r}, ...)"

@@ -62,6 +62,8 @@ class Fetch(NamedTuple):
 class WholeBatches(Fetcher.PartitionRecords):  # type: ignore[misc]
     """One partition's share of a fetch, which the fetcher takes for a single record."""
 
+    next_fetch_offset: int
+
     def __init__(self, limit: int, label_topic: str | None, *args: Any, **kwargs: Any) -> None:
         self._limit, self._label_topic = limit, label_topic
         super().__init__(*args, **kwargs)
@@ -175,7 +177,7 @@ def _varint(data: NDArray[np.uint8], at: int, end: int) -> tuple[int, int]:
         at += 1
         bits |= (byte & np.uint64(0x7F)) << np.uint64(shift)
         if byte < np.uint64(0x80):
-            return np.int64(bits >> np.uint64(1)) ^ -np.int64(bits & np.uint64(1)), at
+            return int(np.int64(bits >> np.uint64(1)) ^ -np.int64(bits & np.uint64(1))), at
         shift += 7
     return 0, end + 1
 

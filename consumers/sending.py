@@ -68,7 +68,7 @@ class Sender:
             partition = 0 if keys is None else _murmur2(*columns[0])
         count = len(self.producer.partitions_for(topic))
         partitions = np.broadcast_to(partition % count, len(values))
-        sizes = sum(np.maximum(length, 0) for _, _, length in columns) + np.int64(RECORD_OVERHEAD)
+        sizes = RECORD_OVERHEAD + np.maximum([length for _, _, length in columns], 0).sum(axis=0)
         for number in np.flatnonzero(np.bincount(partitions)).tolist():
             rows = np.flatnonzero(partitions == number)
             before = np.concatenate([[0], np.cumsum(sizes[rows])])
@@ -225,7 +225,7 @@ def _murmur2(data: Bytes, start: Ints, length: Ints) -> Ints:
         for at in range(0, length[row], 4):
             word, width = 0, min(4, length[row] - at)
             for i in range(width):
-                word |= np.int64(data[start[row] + at + i]) << 8 * i
+                word |= (data[start[row] + at + i] & low) << 8 * i
             if width == 4:
                 word = word * mix & low
                 state = (state * mix ^ (word ^ word >> 24) * mix) & low
