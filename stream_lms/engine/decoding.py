@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from ..arrays import Ints
-from ..errors import LimitError
+from ..errors import LimitError, UserError
 from .batches import Spans
 from .cells import Cells
 from .reading import DEEPEST, Reader
@@ -282,14 +282,13 @@ class Decoder:
             parts = list(
                 self._reader.from_table(pa.concat_tables(tables), np.repeat(source, lengths))
             )
-        except (pa.ArrowException, ValueError, OverflowError, KeyError) as error:
+        except UserError as error:
             if len(tables) > 1:
                 for table, index in zip(tables, source, strict=True):
                     yield from self._table_cells([table], [index], refuse)
-            elif isinstance(error, LimitError):
-                refuse(source[0], "limit", str(error))
             else:
-                refuse(source[0], "malformed", f"an Arrow column cannot be read: {error}")
+                reason = "limit" if isinstance(error, LimitError) else "malformed"
+                refuse(source[0], reason, str(error))
             return
         for cells in parts:
             yield replace(cells, place=places[: len(cells)])

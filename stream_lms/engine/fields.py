@@ -25,7 +25,9 @@ HARMONICS = 3
 # A text field gets this many indicators on trust, and one more for each value that repeats.
 TRUSTED_CATEGORIES = 12
 _LOOKS_LIKE_AN_ID = re.compile(r"\d{4}|^(?=.*\d)\S{16}")
-_LOOKS_LIKE_A_DATE = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ][A-Za-z]{3,9}[- ]\d{4})\b")
+_LOOKS_LIKE_A_DATE = re.compile(
+    r"(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ][A-Za-z]{3,9}[- ]\d{4})\b"
+)
 
 
 class Field(msgspec.Struct, omit_defaults=True):
@@ -215,11 +217,15 @@ class Fields:
                 (new.value,) = growth.add([name], missing=True)
             new.expanded = growth.add((n for b in bases for n in b.names(name)), missing=True)
         elif kind == "time":
-            growth.notices.append(f"{name!r} is taken as a time: the daily and weekly cycles it has.")
+            growth.notices.append(
+                f"{name!r} is taken as a time: the daily and weekly cycles it has."
+            )
         else:
             (word,), declared = self.labels(row, name)[0], name in self.job.types
             if declared or not _LOOKS_LIKE_AN_ID.search(word):
-                growth.notices.append(f"{name!r} is taken as a category: an indicator for each value.")
+                growth.notices.append(
+                    f"{name!r} is taken as a category: an indicator for each value."
+                )
             if not declared and _LOOKS_LIKE_A_DATE.match(word):
                 notice = (
                     f"{name!r} looks like dates ({word!r:.40}) but is taken as text: only ISO 8601, "

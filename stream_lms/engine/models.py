@@ -99,6 +99,7 @@ class Models:
         self.serial += len(new)
         if self.clock:
             self.notes[slots[slots > 0], Note.LAST_EVENT] = self.clock
+        self.journal.touch(slots)
         return slots, new
 
     def run(self, X: Floats, y: Floats, w: Floats | None, slots: Ints | None) -> Floats:

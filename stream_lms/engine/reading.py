@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import date, time
 from math import nan
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..errors import LimitError
+from ..errors import LimitError, UserError
 from .batches import Texts
 from .cells import DAY, NESTED, Cells, Markers, Words, as_texts
 from .job import Job
@@ -66,7 +67,7 @@ class Reader:
                 path = f"{prefix}{name}"
                 if not isinstance(item, dict | list | tuple):
                     if self.wanted(path):
-                        flat[path] = item if isinstance(item, float | int | None) else str(item)
+                        flat[path] = _scalar(item)
                 elif depth < DEEPEST and self.entered(path):
                     if self.wanted(path):
                         flat.setdefault(path, NESTED)
@@ -119,6 +120,16 @@ class Reader:
             start = stop
 
     def from_table(self, table: pa.Table, source: Ints) -> Iterator[Cells]:
+        import pyarrow as pa
+
+        try:
+            yield from self._from_table(table, source)
+        except LimitError:
+            raise
+        except (pa.ArrowException, ValueError, ArithmeticError, KeyError) as error:
+            raise UserError(f"a column cannot be read: {error}") from None
+
+    def _from_table(self, table: pa.Table, source: Ints) -> Iterator[Cells]:
         import pyarrow as pa
 
         while any(pa.types.is_struct(kind) for kind in table.schema.types):
@@ -179,11 +190,20 @@ def _coded(array: pa.Array) -> tuple[list[Any], Ints]:
         array = array.dictionary_decode()
     if array.null_count == len(array):
         return [], np.full(len(array), -1)
+    if isinstance(array.type, pa.BaseExtensionType):  # such as a UUID; it cannot be hashed
+        return list(map(_scalar, array.to_pylist())), np.arange(len(array))
     coded = array.dictionary_encode()
     distinct = coded.dictionary.to_pylist()
-    if not isinstance(distinct[0], str | float | int):
-        distinct = [v.isoformat() if hasattr(v, "isoformat") else str(v) for v in distinct]
+    if not isinstance(distinct[0], str):
+        distinct = list(map(_scalar, distinct))
     return distinct, _values(coded.indices, np.int32, -1).astype(np.int64)
+
+
+def _scalar(value: Any) -> Any:
+    """What JSON would have made of it."""
+    if isinstance(value, str | float | int | None):
+        return value
+    return value.isoformat() if isinstance(value, date | time) else str(value)
 
 
 def _texts(column: Any) -> Texts:

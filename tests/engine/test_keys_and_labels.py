@@ -159,6 +159,14 @@ def test_a_label_finds_its_key_and_never_another_in_the_same_slot():
     assert learner.model["new"].predict_one({"a": 1, "b": 1}) == pytest.approx(7)
 
 
+def test_a_key_first_met_on_a_repeated_label_survives_a_restore():
+    learner, pages = engine(id="id", key="k"), {}
+    for item in (event(0, k="a"), {"id": 0, "y": 1}, event(0, k="b", y=1)):
+        learner.feed(messages([item]))
+        store(pages, learner)
+    assert Engine.restore(None, pages).keys() == learner.keys()
+
+
 def test_a_label_without_its_id_is_rejected():
     (reject,) = engine(id="id").feed(messages([{"y": 1}], topic=LABELS)).rejects
     assert (reject.topic, reject.reason) == (LABELS, "malformed")

@@ -1,6 +1,7 @@
 """Bad messages in, and predictions and summaries out."""
 
 import json
+import uuid
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from stream_lms.engine.batches import REASONS
 from stream_lms.engine.encoding import arrow_messages, json_messages
 from stream_lms.engine.summary import summarise
+from stream_lms.errors import UserError
 from tests.engine.streams import engine, line, messages, model_bytes, rows, weights
 
 TABLE = pa.Table.from_pylist(line(20))
@@ -90,6 +92,14 @@ def test_nested_arrow_columns_are_read_as_json_is():
     from_json.feed(messages(events))
     from_arrow.feed(messages(arrow_messages(pa.Table.from_pylist(events))))
     assert weights(from_arrow) == weights(from_json)
+
+
+def test_uuids_can_be_keys_and_a_column_that_cannot_be_read_is_a_clear_error():
+    learner, key = engine(key="k"), uuid.UUID(int=7)
+    learner.feed_rows(rows({"k": pa.array([key.bytes], pa.uuid()), "y": [1.0]}))
+    assert learner.keys() == [str(key)]
+    with pytest.raises(UserError, match="cannot be read"):
+        learner.feed_rows(rows({"t": pa.array([1], pa.timestamp("s", "Mars/Base")), "y": [1.0]}))
 
 
 def test_predictions_are_written_exactly_in_both_formats():
