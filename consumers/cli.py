@@ -1,5 +1,7 @@
 """The `stream-lms` command. Each subcommand imports what it needs only when it runs."""
 
+import atexit
+import gc
 import json
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal
@@ -18,6 +20,7 @@ from .cli_replay import ViewOptions
 from .connection import Connection, ProduceOptions, RecordOptions
 from .demo import DemoOptions
 from .options import ConsumeOptions, StateOptions
+from .views import show_counts, show_model, show_summary
 
 USER_MISTAKE, INTERRUPTED = 2, 130
 Result = dict[str, Any] | None
@@ -46,9 +49,9 @@ def cli() -> None:
 
 
 def command(
-    argument: str | None, view: str, **sections: tuple[type[Struct], ...]
+    argument: str | None, show: Callable[[Any], None], **sections: tuple[type[Struct], ...]
 ) -> Callable[[Callable[..., Result]], None]:
-    """Add a subcommand. `view` names the function of `views` that shows its result to a person."""
+    """Add a subcommand. `show` prints its result for a person; `sections` are its options."""
 
     def add(work: Callable[..., Result]) -> None:
         def run(*arguments: Any) -> None:
@@ -58,9 +61,7 @@ def command(
             if result is not None and general.json:
                 click.echo(json.dumps(result, default=str))
             elif result is not None:
-                from . import views
-
-                getattr(views, view)(result)
+                show(result)
 
         run.__doc__ = work.__doc__
         titled = {name.capitalize(): structs for name, structs in sections.items()}
@@ -70,7 +71,7 @@ def command(
     return add
 
 
-@command(None, "show_summary", demo=(DemoOptions,))
+@command(None, show_summary, demo=(DemoOptions,))
 def demo(values: Values) -> Result:
     """Watch a model learn a simulated sensor feed, through an embedded broker."""
     from .demo import demo
@@ -79,7 +80,7 @@ def demo(values: Values) -> Result:
 
 
 @command(
-    "file", "show_summary", model=(Job,), file=(FileOptions,), replay=(ReplayOptions, ViewOptions)
+    "file", show_summary, model=(Job,), file=(FileOptions,), replay=(ReplayOptions, ViewOptions)
 )
 def replay(file: str, values: Values) -> Result:
     """Learn from a file or a recording.
@@ -92,7 +93,7 @@ def replay(file: str, values: Values) -> Result:
     return replay(file, job, reading, build(ReplayOptions, values), build(ViewOptions, values))
 
 
-@command(None, "show_summary", model=(Job,), consumer=(ConsumeOptions,), kafka=(Connection,))
+@command(None, show_summary, model=(Job,), consumer=(ConsumeOptions,), kafka=(Connection,))
 def consume(values: Values) -> Result:
     """Learn from a Kafka topic, exactly once, until stopped."""
     job, connection = build(Job, values), build(Connection, values)
@@ -102,9 +103,7 @@ def consume(values: Values) -> Result:
     return consume(job, connection, options)
 
 
-@command(
-    "file", "show_counts", producer=(ProduceOptions,), file=(FileOptions,), kafka=(Connection,)
-)
+@command("file", show_counts, producer=(ProduceOptions,), file=(FileOptions,), kafka=(Connection,))
 def produce(file: str, values: Values) -> Result:
     """Send a file or a recording to a topic."""
     connection, options = build(Connection, values), build(ProduceOptions, values)
@@ -113,7 +112,7 @@ def produce(file: str, values: Values) -> Result:
     return produce(file, connection, options, build(FileOptions, values))
 
 
-@command("file", "show_counts", recorder=(RecordOptions,), kafka=(Connection,))
+@command("file", show_counts, recorder=(RecordOptions,), kafka=(Connection,))
 def record(file: str, values: Values) -> Result:
     """Save a topic to FILE, for replay."""
     connection, options = build(Connection, values), build(RecordOptions, values)
@@ -122,7 +121,7 @@ def record(file: str, values: Values) -> Result:
     return record(file, connection, options)
 
 
-@command("model", "show_model")
+@command("model", show_model)
 def inspect(model: str, values: Values) -> Result:
     """Describe a saved model."""
     from .inspection import describe
@@ -130,7 +129,7 @@ def inspect(model: str, values: Values) -> Result:
     return describe(model)
 
 
-@command("model", "show_counts", state=(StateOptions,), kafka=(Connection,))
+@command("model", show_counts, state=(StateOptions,), kafka=(Connection,))
 def export(model: str, values: Values) -> Result:
     """Save a consumer's last checkpoint to the file MODEL. With --state-dir it needs no broker."""
     from stream_lms.files.outputs import check_outputs
@@ -145,6 +144,10 @@ def export(model: str, values: Values) -> Result:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status."""
+    if arguments is None:
+        atexit.register(
+            gc.freeze
+        )  # collecting numba's objects at exit is a fifth of a small replay
     try:
         return int(cli.main(arguments, "stream-lms", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:

@@ -50,6 +50,11 @@ class Setting:
 
     def value(self, given: Any) -> Any:
         """The checked value. Text is read as on the command line."""
+        if self.name == "missing" and re.fullmatch(r"-?\d+,\d+", str(given)):
+            raise UserError(
+                f"--missing {given} could be one number or two. "
+                "Write a decimal point, or give --missing twice."
+            )
         try:
             return msgspec.convert(self._loosened(given), self.hint, strict=False)
         except (ValueError, TypeError, csv.Error) as error:
@@ -130,9 +135,7 @@ def refuse_unknown(
 
 
 def items(text: str) -> list[str]:
-    """The items of `a,b,"c, d"`. A marker such as -200,0 is one item."""
-    if re.fullmatch(r"-\d+,\d+|\d{2,},0+", text):
-        return [text]
+    """The items of `a,b,"c, d"`."""
     return [item.strip() for row in csv.reader([text], skipinitialspace=True) for item in row]
 
 
