@@ -34,6 +34,7 @@ class ViewOptions(Struct, frozen=True, kw_only=True):
 def replay(
     path: str, job: Job, reading: FileOptions, options: ReplayOptions, view: ViewOptions
 ) -> dict[str, Any]:
+    from stream_lms.engine.batches import Caution
     from stream_lms.files.outputs import check_outputs
     from stream_lms.files.replay import Watcher, play
 
@@ -56,7 +57,7 @@ def replay(
 
         def fed(engine: Engine, outcome: Outcome, recorded: bool) -> None:
             for notice in outcome.notices:
-                log.info("%s", notice)
+                log.log(logging.WARNING if isinstance(notice, Caution) else logging.INFO, notice)
             (message_rejects if recorded else row_rejects).add(outcome.rejects)
             if view.metrics_port is not None:
                 health.statuses = (engine.status(),)
