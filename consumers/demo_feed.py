@@ -39,7 +39,7 @@ def readings(regime: int) -> pa.Table:
     own = random.standard_normal((ROWS_BETWEEN_DRIFTS, len(SENSORS)))
     departure = 0.8 * own + 0.8 * day[:, None]
     if regime:
-        effect = effect * random.uniform(0.2, 1.8, len(SENSORS))
+        effect = effect * random.uniform(0, 3, len(SENSORS))
     power = BASE_KILOWATTS + departure @ effect + random.normal(0, NOISE_KILOWATTS, len(day))
     columns = dict(zip(SENSORS, (usual + spread * departure).T, strict=True)) | {TARGET: power}
     return pa.table({name: values.round(5) for name, values in columns.items()})

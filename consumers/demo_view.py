@@ -1,11 +1,11 @@
 """The demo's progress: a live panel in a terminal, and plain lines anywhere else."""
 
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 
+import numpy as np
 from rich.console import Console, Group
 from rich.live import Live
 from rich.panel import Panel
@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from stream_lms.engine.status import Status
+from stream_lms.report.curves import Curves
 
 STAGES = {
     "I": ("steady progress", "bright_blue"),
@@ -50,13 +51,13 @@ def panel(history: Sequence[Status], width: int) -> Panel:
     figures = Table.grid(padding=(0, 2))
     figures.add_column(style="dim", no_wrap=True)
     figures.add_row("learned", f"{now.learned:,} samples")
-    figures.add_row("loss", f"{now.loss:.4g}")
+    figures.add_row("loss", f"{now.loss:.4g}, the recent mean squared error")
     figures.add_row("stage", Text(_stage(now), style=f"bold {STAGES[now.stage][1]}"))
     figures.add_row("so far", journey(history))
     figures.add_row("advice", Text(now.models[0].diagnostics.advice if now.models else ""))
     legend = Text("  ").join(Text(f"█ {name}", colour) for name, (_, colour) in STAGES.items())
     body = Group(*_chart(history, width - 12), "", figures)
-    return Panel(body, title="loss over time, by stage", subtitle=legend, width=width)
+    return Panel(body, title="RMSE in kW over time, by stage", subtitle=legend, width=width)
 
 
 def _stage(status: Status) -> str:
@@ -65,19 +66,16 @@ def _stage(status: Status) -> str:
 
 def _chart(history: Sequence[Status], width: int) -> Iterator[Text]:
     """Bars on a logarithmic scale, thinned to fit the width."""
-    known = [status for status in history if 0 < status.loss < math.inf]
-    if not known:
-        return
-    bars = min(len(known), max(width, 1))
-    shown = [known[bar * len(known) // bars] for bar in range(bars)]
-    low, high = min(s.loss for s in known) / 2, max(s.loss for s in known)
-    heights = [CHART_HEIGHT * math.log(s.loss / low) / math.log(high / low) for s in shown]
+    errors = Curves.since_start(history).rmse()[1:]
+    low, high = errors.min() / 1.5, errors.max()
+    heights = CHART_HEIGHT * np.log(errors / low) / np.log(high / low)
+    shown = np.linspace(0, len(history) - 1, min(len(history), max(width, 1)), dtype=int)
     for level in reversed(range(CHART_HEIGHT)):
         mark = {CHART_HEIGHT - 1: f"{high:.0f}", 0: f"{low:.0f}"}.get(level, "")
         line = Text.assemble((f"{mark:>7} ", "dim"), no_wrap=True)
-        for status, height in zip(shown, heights, strict=True):
-            eighths = round(8 * min(max(height - level, 0), 1))
-            line.append(BLOCKS[eighths], STAGES[status.stage][1])
+        for bar in shown:
+            eighths = round(8 * min(max(heights[bar] - level, 0), 1))
+            line.append(BLOCKS[eighths], STAGES[history[bar].stage][1])
         yield line
 
 

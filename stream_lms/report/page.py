@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from itertools import islice
 from math import nan
 from operator import attrgetter
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from markupsafe import Markup
 
 from ..engine.status import ModelStatus
 from ..engine.summary import summarise
-from ..snapshots import replacing
 from . import charts
 from .curves import Curves
 
@@ -39,15 +37,7 @@ class Weight:
     high: float = nan
 
 
-def write_report(path: str | Path, replay: Replay) -> None:
-    """Write one page that needs no script, no network and no other file."""
-    with charts.own_style():
-        page = _render(replay)
-    with replacing(path) as file:
-        file.write(page.encode())
-
-
-def _render(replay: Replay) -> str:
+def render(replay: Replay) -> str:
     curves = Curves.since_start(replay.history)
     busiest = next(iter(replay.status.models), None)
     diagnosed = replay.job.diagnose is not False
