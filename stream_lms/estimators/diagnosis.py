@@ -14,6 +14,7 @@ from ..kernels.control import Control
 from ..kernels.core import Rule
 from ..kernels.drift import Drift
 from ..kernels.evidence import Evidence
+from ..kernels.givens import Factors
 from ..kernels.ridge import Ridge
 from ..kernels.stages import Progress, Stage
 from .bank import Bank
@@ -32,7 +33,7 @@ def diagnose(bank: Bank, slot: int) -> Diagnostics:
         step=_step(bank, slot),
         drifts=int(drift.count),
         last_drift=int(drift.last) or None,
-        l2=settings.get("l2", settings.get("ridge", nan)) + bank.section(Ridge, slot).strength,
+        l2=_ridge(bank, slot),
     )
     if not settings["diagnose"]:
         return replace(known, advice="Diagnostics are off: set diagnose=True.")
@@ -77,6 +78,12 @@ def _step(bank: Bank, slot: int) -> float:
     else:
         step = bank.section(Evidence, slot).brief_reach / (len(bank.names) + 1)
     return float(step) or nan
+
+
+def _ridge(bank: Bank, slot: int) -> float:
+    if bank.settings["rule"] == Rule.RLS:
+        return float(bank.section(Factors, slot).ridge)
+    return float(bank.settings.get("l2", nan) + bank.section(Ridge, slot).strength)
 
 
 def _loss_parts(

@@ -169,4 +169,7 @@ class L1Regressor(_GradientModel):
 
     def _settings(self) -> dict[str, float]:
         quantile = within("quantile", self.quantile, high=1, ends="()")
-        return self._gradient_settings(Loss.QUANTILE) | {"quantile": quantile}
+        return self._gradient_settings(Loss.QUANTILE) | {
+            "quantile": quantile,
+            "lopsided": 1 - min(quantile, 1 - quantile) / max(quantile, 1 - quantile),
+        }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import isnan, nan
-from typing import Self
+from typing import Literal, Self
 
 from ..arrays import Floats
 from ..errors import UserError
@@ -26,6 +26,7 @@ class RLSRegressor(LinearModel):
         Each row discounts all earlier ones by this factor; 1 remembers everything.
     l2
         The ridge λ, in the caller's units. The intercept has none, and it is never forgotten.
+        "auto" chooses λ as it goes.
     fit_intercept
         Learn a constant term.
     diagnose
@@ -50,7 +51,7 @@ class RLSRegressor(LinearModel):
     """
 
     forgetting: float
-    l2: float
+    l2: float | Literal["auto"]
     diagnose: bool
     window: int | None
     process_noise: float
@@ -60,7 +61,7 @@ class RLSRegressor(LinearModel):
     def __init__(
         self,
         forgetting: float = 1.0,
-        l2: float = 0.0,
+        l2: float | Literal["auto"] = 0.0,
         fit_intercept: bool = True,
         diagnose: bool = True,
         *,
@@ -86,10 +87,15 @@ class RLSRegressor(LinearModel):
             raise UserError(f"window must be a whole number of rows, not {self.window!r}")
         if window and (self.forgetting != 1 or self.process_noise):
             raise UserError("a window cannot be combined with forgetting or process_noise")
+        auto_l2 = self.l2 == "auto"
+        if auto_l2 and (window or self.process_noise):
+            raise UserError('l2="auto" cannot be combined with a window or process_noise')
         return {
             "rule": Rule.RLS,
             "forgetting": within("forgetting", self.forgetting, high=1, ends="(]"),
-            "ridge": within("l2", self.l2),
+            "ridge": 0.0 if auto_l2 else within("l2", self.l2),
+            "auto_l2": auto_l2,
+            "penalised": bool(self.l2),
             "fit_intercept": bool(self.fit_intercept),
             "diagnose": bool(self.diagnose),
             "window": window,
@@ -145,8 +151,8 @@ class RLSRegressor(LinearModel):
                     "forgetting, window, process_noise and robust make a fit depend on the order "
                     "of its rows, so such models cannot be merged"
                 )
-        if (self.l2, self.fit_intercept) != (other.l2, other.fit_intercept):
-            raise UserError("models to merge need the same l2 and fit_intercept")
+        if (self.l2, self.fit_intercept) != (other.l2, other.fit_intercept) or self.l2 == "auto":
+            raise UserError('models to merge need the same l2 and fit_intercept, and not l2="auto"')
         if other.learned:
             self.bank.add_features(canonical(other.bank.names))
             Fit(self.bank, self.slot).merge(Fit(other.bank, other.slot))

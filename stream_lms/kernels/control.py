@@ -13,27 +13,31 @@ from __future__ import annotations
 from .compiling import inlined
 from .core import core_of, row_of
 from .drift import SURGE, drift_of
-from .evidence import evidence_of, recency, unknowns
-from .lanes import larger, smaller
+from .evidence import bounded, evidence_of, recency, unknowns
+from .lanes import Vector, blocks, dot, indices, larger, smaller, where
 from .scaling import scales_of
-from .state import Model, section
+from .state import Model, Optional, section
 
-FASTEST, FASTEST_LEVEL = 1.2, 4.0  # a row's step then removes 55% and 80% of its error
-YOUTH = 200.0  # rows for each weight, during which the feedback is up to three times as strong
-COOLING = 0.15  # the share of a 1/n schedule that applies without any feedback
+FASTEST, FASTEST_LEVEL = 1.2, 20.0  # a row's step then removes 55% and 95% of its error
+# Strong feedback finds the step quickly, and weak feedback holds it steady.
+FIRST_FEEDBACK, LASTING_FEEDBACK = 6.0, 0.6
+YOUTH = 100.0  # rows for each weight, by which the feedback is halfway between the two
+COOLING = 0.6  # the share of a 1/n schedule that applies without any feedback
 
 
-class Control:
+class Control(Optional):
+    """Active with scaling; the scalars are always there."""
+
     step: float
     pace: float  # the step times the number of features
     level: float  # the intercept's step
     level_taken: float  # and what the last row made of it
-    level_echo: float
     usual_weight: float
     usual_leverage: float
+    level_echo: Vector  # the part of the echo that the intercept's step made
 
 
-control_of = section(Control)
+control_of = section(Control, when=lambda plan: plan.auto_step and plan.scale)
 
 
 @inlined
@@ -51,7 +55,7 @@ def choose_steps(model: Model, leverage: float, weight: float) -> tuple[float, f
     if scales_of(model).active:
         step, level = control.pace / larger(model.width - 1.0, 1.0), control.level
         if age < 100.0:  # the first few rows say little about the features' scales
-            step *= (age / (age + 2.0)) ** 2
+            step *= (age / (age + 1.5)) ** 2
             level = level if age else 1e9
         level *= intercept
     else:
@@ -74,15 +78,20 @@ def steer(model: Model, influence: float, heard: float) -> None:
     control, evidence = control_of(model), evidence_of(model)
     features, age = larger(model.width - 1.0, 1.0), evidence.age
     youth = YOUTH * model.width
-    loss = larger(evidence.brief_loss, evidence.loss) if age > youth else evidence.brief_loss
+    loss = larger(evidence.brief_loss, evidence.loss) if age > 2.0 * youth else evidence.brief_loss
     push = influence / loss
-    strength = (2.0 * age + 6.0 * youth) / ((age + youth) * features)
-    cooling = COOLING * control.pace / unknowns(model)
-    pace = _grown(control.pace, strength * push * (heard - control.level_echo) - cooling)
-    level = _grown(control.level, push * control.level_echo - control.level_taken)
-    control.level_echo += control.level_taken * (influence - control.level_echo)
+    strength = (LASTING_FEEDBACK * age + FIRST_FEEDBACK * youth) / ((age + youth) * features)
+    cooling = COOLING * smaller(control.pace / unknowns(model), 2.0 / age)
+    of_level, row = 0.0, row_of(model)
+    if control.active:
+        echo, taken = control.level_echo, control.level_taken * influence
+        of_level = bounded(dot(echo, row.x, model.width))
+        for j in blocks(model.width):
+            echo[j] += where(indices(j) > 0.0, 0.0, taken) - of_level * row.gain[j]
+    pace = _grown(control.pace, strength * push * (heard - of_level) - cooling)
+    level = _grown(control.level, push * of_level - 1.5 * smaller(control.level_taken, 2.0 / age))
     if drift_of(model).surge > SURGE:  # a needless reopening costs less than a late one
-        pace, level = FASTEST, larger(level, 1.0 / model.width)
+        pace, level = FASTEST, larger(level, 0.5 / model.width)
     # No step needs to be smaller than that of a plain average over the rows since the last drift.
     average = 1.0 / age
     control.pace = smaller(larger(pace, features * average), FASTEST)

@@ -7,6 +7,7 @@ from enum import IntEnum
 
 from .adaptive import learn_adaptive, predict_adaptive, withdraw_adaptive
 from .compiling import inlined, kernel
+from .control import control_of
 from .core import (
     LARGEST,
     Rule,
@@ -23,10 +24,12 @@ from .gradient import learn_gradient
 from .guard import Verdict, guard_of, suspects_of, vet
 from .intervals import bounds, calibrate
 from .lanes import Vector, dot
+from .ridge import ridge_of, tune_ridge
 from .rls import learn_rls, predict_rls, release_suspects
 from .scaling import rescale, scales_of
 from .stages import observe, progress_of, restart_stages
 from .state import Model
+from .surprises import hedge, is_surprising
 
 
 class Output(IntEnum):
@@ -55,7 +58,7 @@ def _predict(model: Model, linear: float) -> float:
         return predict_rls(model)
     if row.rule == Rule.ADAPTIVE.value:
         return predict_adaptive(model)
-    return linear
+    return hedge(model) if control_of(model).active and is_surprising(model) else linear
 
 
 @inlined
@@ -63,6 +66,8 @@ def _learn(model: Model, target: float, error: float, weight: float, square: flo
     influence = error
     if row_of(model).rule == Rule.RLS.value:
         learn_rls(model, target, error, weight)
+        if ridge_of(model).active:
+            tune_ridge(model)
     elif row_of(model).rule == Rule.ADAPTIVE.value:
         learn_adaptive(model, target, weight)
     else:

@@ -10,7 +10,7 @@ Two small learners ride along with the model and share its gain `k`:
 from __future__ import annotations
 
 from .compiling import inlined, kernel
-from .core import extent_of, row_of
+from .core import Rule, extent_of, row_of
 from .lanes import Vector, blocks, lanes, larger, smaller, total
 from .state import Model, Optional, section
 
@@ -34,7 +34,12 @@ class Evidence(Optional):
     scout: Vector
 
 
-evidence_of = section(Evidence, when=lambda plan: plan.diagnose or plan.auto_step or plan.auto_l2)
+evidence_of = section(
+    Evidence,
+    when=lambda plan: (
+        plan.diagnose or plan.auto_step or (plan.auto_l2 and plan.rule == Rule.GRADIENT)
+    ),
+)
 
 
 @inlined

@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 
 from .compiling import inlined, kernel
-from .control import choose_steps
+from .control import choose_steps, control_of
 from .core import core_of, row_of
 from .lanes import Vector, blocks, indices, larger, smaller, where
 from .penalties import shrink
@@ -13,6 +13,7 @@ from .ridge import ridge_of, tune_shrinkage
 from .scaling import precondition, scales_of, track_scales
 from .stages import is_resting, stage_settings_of
 from .state import Model, Optional, section
+from .surprises import absorb_surprise, is_surprising
 from .whitening import whiten, whitening_of
 
 HUBER = 2.0  # median absolute errors: the usual 1.345 standard deviations
@@ -69,6 +70,8 @@ def _learn_with_options(
 ) -> float:
     settings, row, weights = gradient_settings_of(model), row_of(model), core_of(model).weights
     direction, leverage, gain = row.x, square, row.gain
+    if control_of(model).active and is_surprising(model) and not is_resting(model):
+        error = absorb_surprise(model, target)
     if settings.scale:
         track_scales(model)
         direction = gain
@@ -124,11 +127,12 @@ def _track_median(model: Model, size: float) -> float:
     elif size:
         side = where(size > descent.typical_error, 1.0, -1.0)
         descent.streak = where(side * descent.streak > 0.0, descent.streak + side, side)
-        factor = where(abs(descent.streak) > 12.0, 4.0, 1.05)
+        nudge = 1.0 + larger(0.03, 2.0 / (core_of(model).age + 8.0))
+        factor = where(abs(descent.streak) > 18.0, 4.0, nudge)
         if side > 0.0:
-            descent.typical_error = smaller(descent.typical_error * factor, size * 1.05)
+            descent.typical_error = smaller(descent.typical_error * factor, size * nudge)
         else:
-            descent.typical_error = larger(descent.typical_error / factor, size / 1.05)
+            descent.typical_error = larger(descent.typical_error / factor, size / nudge)
     return descent.typical_error
 
 

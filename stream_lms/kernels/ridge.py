@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import math
+
 from .compiling import kernel
 from .core import core_of, row_of
 from .evidence import bounded, evidence_of
-from .lanes import Vector, blocks, dot, larger, smaller
+from .givens import add_ridge, factors_of, leverage, project, rotation_of
+from .lanes import Vector, blocks, dot, indices, larger, smaller, where
 from .state import Model, Optional, section
 
 MEMORY = 5000.0  # rows
 STRONGEST = 100.0  # times a feature's mean square: the weights are then a hundredth of their size
+DAMPING = 0.5  # weights' worth of belief in the present λ
+WEAKEST = 1e-10  # of the largest λ so far: lowering it subtracts, which loses digits
 
 
 class Ridge(Optional):
     strength: float
     wanted: float
     information: float
+    wait: float
+    peak: float
     sensitivity: Vector  # the derivative of the weights by the strength
 
 
@@ -37,3 +44,49 @@ def tune_shrinkage(model: Model, influence: float, mean_square: float) -> None:
     ridge.wanted += rate * (weight * (influence + ridge.strength * slope) - ridge.wanted)
     best = ridge.wanted / (ridge.information + rate * 4.0 / (mean_square * mean_square + 1e-300))
     ridge.strength = larger(smaller(best, STRONGEST * mean_square), 0.0)
+
+
+@kernel
+def tune_ridge(model: Model) -> None:
+    """For RLS: move λ towards the value under which the rows are likeliest (MacKay, 1992).
+
+    There the penalty `λ‖w‖²` is one noise variance for each weight that the data determine. This
+    costs O(d³), so it waits until the rows have grown by a sixteenth.
+    """
+    ridge, factors, unit = ridge_of(model), factors_of(model), rotation_of(model).pseudo_row
+    ridge.wait -= 1.0
+    if ridge.wait > 0.0:
+        return
+    ridge.wait = larger(factors.rows, float(model.width)) / 16.0
+    if not factors.ridge:
+        ridge.wait, wanted = 0.0, _first_guess(model)
+    else:
+        determined = penalty = 0.0
+        for i in range(1, model.width):
+            for j in blocks(model.width):
+                unit[j] = where(abs(indices(j) - i) < 0.5, 1.0, 0.0)
+            project(model, unit, 0.0)
+            weight = dot(rotation_of(model).projected, factors.solution, model.width)
+            weight -= core_of(model).weights[i]
+            penalty += factors.ridge * weight * weight
+            determined += larger(1.0 - factors.ridge * leverage(model), 0.0)
+        noise = larger(factors.objective, 1e-300) / larger(
+            factors.rows - row_of(model).fit_intercept, 1.0
+        )
+        change = (determined + DAMPING) / (penalty / noise + DAMPING)
+        wanted = larger(factors.ridge * larger(smaller(change, 4.0), 0.25), WEAKEST * ridge.peak)
+    ridge.peak = larger(ridge.peak, wanted)
+    if wanted != factors.ridge:
+        add_ridge(model, wanted - factors.ridge)
+
+
+@kernel
+def _first_guess(model: Model) -> float:
+    """The λ at which the features, at their typical size, would explain half of the target."""
+    row, core, logs, count = row_of(model), core_of(model), 0.0, 0.0
+    for i in range(1, model.width):
+        deviation = abs(row.x[i] - row.fit_intercept * core.mean[i])
+        if deviation > 1e-50 and (core.age or not row.fit_intercept):
+            logs += 2.0 * math.log(deviation)
+            count += 1.0
+    return 2.0 * count * math.exp(logs / count) if count else 0.0

@@ -27,6 +27,7 @@ from .lanes import (
 from .state import Model, Optional, section
 
 MEMORY = 10_000.0  # rows
+FIRST_ROWS = 5.0
 TINY = 1e-200  # a variance below this is a constant's
 
 
@@ -70,7 +71,7 @@ def track_scales(model: Model) -> None:
 def trusted_variance(model: Model, j: Block) -> Lanes:
     """A few values can lie close together by chance, so the first rows are scaled by their size."""
     centre, variance = scales_of(model).centre[j], scales_of(model).variance[j]
-    return variance + centre * centre if core_of(model).age < 5.0 else variance
+    return variance + centre * centre if core_of(model).age < FIRST_ROWS else variance
 
 
 @inlined
