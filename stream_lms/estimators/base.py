@@ -23,13 +23,14 @@ from .diagnosis import diagnose
 from .diagnostics import Diagnostics
 from .frames import Table, canonical, checked, number, numbers
 from .parameters import within
+from .uncertainty import Uncertainty, interval_settings
 
 Features = Mapping[Any, Any]
 _STORED_KINDS = ("AdaptiveRegressor", "L1Regressor", "LMSRegressor", "RLSRegressor")
 _NOT_PLAIN = (KeyError, TypeError, OverflowError, struct.error)
 
 
-class LinearModel(base.Regressor):
+class LinearModel(Uncertainty, base.Regressor):
     """A linear model that learns one row at a time, however the rows are handed over.
 
     A subclass's constructor calls `_keep(locals())`, and its `_settings` describes the parameters.
@@ -44,7 +45,8 @@ class LinearModel(base.Regressor):
         vars(self).update({name: value for name, value in arguments.items() if name != "self"})
         within("max_features", self.max_features)
         self.slot = 0
-        self.bank = Bank(self._settings(), self.max_features, self._past_max_features)
+        settings = self._settings() | interval_settings(self.confidence)
+        self.bank = Bank(settings, self.max_features, self._past_max_features)
 
     def _settings(self) -> dict[str, float]:
         """Check the parameters, and give the kernels' settings by name."""

@@ -38,6 +38,8 @@ class RLSRegressor(LinearModel):
         step's variance over the noise's.
     robust
         Set sensor faults aside, and give outlying targets little weight.
+    confidence
+        The share of targets that prediction intervals should hold.
     max_features
         A row that would take the model past this many features is refused.
 
@@ -68,6 +70,7 @@ class RLSRegressor(LinearModel):
         window: int | None = None,
         process_noise: float = 0.0,
         robust: bool = False,
+        confidence: float = 0.95,
         max_features: int = 1000,
     ) -> None:
         self._keep(locals())

@@ -20,9 +20,10 @@ from .core import (
 )
 from .drift import drift_of
 from .evidence import evidence_of
+from .givens import leverage
 from .gradient import learn_gradient
 from .guard import Verdict, guard_of, suspects_of, vet
-from .intervals import bounds, calibrate
+from .intervals import bounds, calibrate, error_variance
 from .lanes import Vector, dot
 from .ridge import ridge_of, tune_ridge
 from .rls import learn_rls, predict_rls, release_suspects
@@ -43,6 +44,7 @@ class Output(IntEnum):
     STAGE = 5
     DRIFT = 6
     SPIKE = 7
+    VARIANCE = 8  # of the error
 
 
 @kernel
@@ -62,10 +64,11 @@ def _predict(model: Model, linear: float) -> float:
 
 
 @inlined
-def _learn(model: Model, target: float, error: float, weight: float, square: float) -> None:
-    influence = error
+def _learn(model: Model, target: float, error: float, weight: float, square: float) -> float:
+    """Returns the share of the error's variance that is noise, where the rule knows it."""
+    influence, noise_share = error, 1.0
     if row_of(model).rule == Rule.RLS.value:
-        learn_rls(model, target, error, weight)
+        noise_share = learn_rls(model, target, error, weight)
         if ridge_of(model).active:
             tune_ridge(model)
     elif row_of(model).rule == Rule.ADAPTIVE.value:
@@ -74,7 +77,7 @@ def _learn(model: Model, target: float, error: float, weight: float, square: flo
         influence = learn_gradient(model, target, error, weight, square)
     if evidence_of(model).active:
         observe(model, target, error, influence)
-    calibrate(model, error)
+    return noise_share
 
 
 @kernel
@@ -88,6 +91,8 @@ def _describe(model: Model, prediction: float, results: Vector, outputs: int) ->
         results[Output.STAGE.value] = progress_of(model).stage
         results[Output.DRIFT.value] = 0.0
         results[Output.SPIKE.value] = 0.0
+        is_rls = row_of(model).rule == Rule.RLS.value
+        results[Output.VARIANCE.value] = error_variance(model, leverage(model) if is_rls else 0.0)
 
 
 @inlined
@@ -114,7 +119,8 @@ def drive_row(
         _predict(model, linear)  # rules keep work from predicting, and `x` may have moved
     verdict = vet(model, target) if guard_of(model).active else Verdict.ORDINARY
     if verdict == Verdict.ORDINARY:
-        _learn(model, target, target - prediction, weight, square)
+        noise_share = _learn(model, target, target - prediction, weight, square)
+        calibrate(model, prediction, target - prediction, noise_share)
         remember(model, target, holes)
         if outputs > Output.DRIFT.value:
             results[Output.DRIFT.value] = drift_of(model).last == core.learned

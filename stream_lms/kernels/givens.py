@@ -83,13 +83,18 @@ def rotate(model: Model, target: float, weight: float) -> float:
             continue
         keep, take = before / after, weight * pivot / after
         weight *= keep
-        upper = factors.upper[i]
-        for j in blocks(model.width, i + 1):
-            entry, left = upper[j], where(indices(j) > i, remainder[j], 0.0)
-            remainder[j] = left - pivot * entry
-            upper[j] = keep * entry + take * left
-        solution = factors.solution[i]
-        factors.solution[i], rotation.taken[i] = keep * solution + take * target, take
+        upper, solution, rotation.taken[i] = factors.upper[i], factors.solution[i], take
+        # Two forms of one update. The first rounds less, but cancels when the row outweighs D.
+        if keep > 0.5:
+            for j in blocks(model.width, i + 1):
+                left = remainder[j] = where(indices(j) > i, remainder[j], 0.0) - pivot * upper[j]
+                upper[j] += take * left
+            factors.solution[i] = solution + take * (target - pivot * solution)
+        else:
+            for j in blocks(model.width, i + 1):
+                entry, left = upper[j], where(indices(j) > i, remainder[j], 0.0)
+                remainder[j], upper[j] = left - pivot * entry, keep * entry + take * left
+            factors.solution[i] = keep * solution + take * target
         target -= pivot * solution
     factors.objective += weight * target * target
     return weight

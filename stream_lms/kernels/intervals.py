@@ -1,30 +1,170 @@
-"""Prediction intervals from a running quantile of the absolute error."""
+"""How far predictions miss: adaptive conformal intervals, and the variance of the noise.
+
+An interval is the recent size of the errors times a multiplier for each side. A miss widens
+multipliers and a hit narrows them, in the ratio that makes the share of hits the confidence,
+whatever the errors' distribution (Gibbs and Candès, 2021). Errors often grow with the prediction
+and run in streaks, so each level of prediction and sign of the last error has its own multipliers.
+"""
 
 from __future__ import annotations
 
-from .compiling import inlined
-from .lanes import where
+from math import log1p
+from typing import Annotated
+
+from .compiling import inlined, kernel
+from .core import LARGEST, core_of
+from .lanes import Vector, blocks, larger, smaller, where
 from .state import Model, section
 
-COVERAGE, RATE = 0.95, 0.2
+LEVELS = 6
+BLOCK = 32.0  # rows; whatever needs a division is done once a block
+RECENT, CELL_RATE, COMMON_RATE = 0.1, 0.04, 0.02  # a row
+CELL_DECAY = log1p(2 * CELL_RATE) / 2  # what undoes a miss, which compounds
+LASTING = 0.1  # a block
+ODD = 5.0  # a block's errors over the usual ones, or under them
+NOISE_MEMORY = 4096.0  # rows
+TINY = 1e-140
+
+Cells = Annotated[Vector, lambda plan: (4 * LEVELS,)]
+
+
+class IntervalSettings:
+    miss_rate: float
+    first_multiplier: float
 
 
 class Interval:
-    half_width: float
+    rows: float
+    usual_error: float
+    recent_error: float
+    last_error: float
+    multiplier: float
+    odd_blocks: float  # in a row; negative for blocks of small errors
+    centre: float  # of the predictions
+    spread: float
+    levels_per_unit: float
+    noise_variance: float
+    noise_rows: float
+    cells: Cells  # by level, sign and side
 
 
+class BlockSums:
+    """Sums over the rows since `_settle`."""
+
+    left: float
+    rows: float
+    errors: float
+    squares: float
+    offsets: float
+    distances: float
+
+
+interval_settings_of = section(IntervalSettings, shared=True)
 interval_of = section(Interval)
+block_of = section(BlockSums)
+
+
+@inlined
+def _cell(model: Model, prediction: float) -> Vector:
+    interval = interval_of(model)
+    level = (prediction - interval.centre) * interval.levels_per_unit + 0.5 * LEVELS
+    at = int(smaller(larger(level, 0.0), LEVELS - 1.0))
+    return interval.cells + (4 * at + 2 * (interval.last_error > 0.0))
+
+
+@inlined
+def _scale(model: Model) -> float:
+    interval = interval_of(model)
+    recent = interval.recent_error
+    return interval.multiplier * larger(0.75 * interval.usual_error + 0.25 * recent, 0.5 * recent)
 
 
 @inlined
 def bounds(model: Model, prediction: float) -> tuple[float, float]:
-    half_width = interval_of(model).half_width
-    return prediction - half_width, prediction + half_width
+    cell, scale = _cell(model, prediction), _scale(model)
+    return prediction - scale * cell[0], prediction + scale * cell[1]
 
 
 @inlined
-def calibrate(model: Model, error: float) -> None:
-    interval, size = interval_of(model), abs(error)
-    half_width = where(interval.half_width > 0.0, interval.half_width, size)
-    missed = size > half_width
-    interval.half_width = half_width * where(missed, 1 + RATE * COVERAGE, 1 - RATE * (1 - COVERAGE))
+def calibrate(model: Model, prediction: float, error: float, noise_share: float) -> None:
+    """Score the row's interval. `noise_share` of the error's variance is not the weights' doing."""
+    interval, block = interval_of(model), block_of(model)
+    cell, scale, rate = (
+        _cell(model, prediction),
+        _scale(model),
+        interval_settings_of(model).miss_rate,
+    )
+    lower, upper = cell[0], cell[1]
+    cell[0], cell[1] = lower * (1.0 - CELL_DECAY * rate), upper * (1.0 - CELL_DECAY * rate)
+    interval.multiplier *= 1.0 - COMMON_RATE * rate
+    if (error > scale * upper) | (error < -scale * lower):
+        # Each side then misses in proportion to its length, which keeps a skewed interval short.
+        cell[int(error > 0.0)] += CELL_RATE * (lower + upper)
+        interval.multiplier *= 1.0 + COMMON_RATE
+    # A lone spike says little about the next error. Two in a row are believed.
+    size = smaller(abs(error), 30.0 * larger(interval.usual_error, abs(interval.last_error)))
+    interval.recent_error += RECENT * (size + TINY - interval.recent_error)
+    interval.last_error = error
+    block.errors += size
+    block.squares += noise_share * size * size
+    block.offsets += prediction - interval.centre
+    block.distances += abs(prediction - interval.centre)
+    block.left -= 1.0
+    if block.left <= 0.0:
+        _settle(model)
+
+
+@kernel
+def _settle(model: Model) -> None:
+    interval, block = interval_of(model), block_of(model)
+    rows, first = larger(block.rows, 1.0), interval_settings_of(model).first_multiplier
+    size, square, usual = block.errors / rows, block.squares / rows, interval.usual_error
+    if not usual:  # the first error had nothing to be measured against
+        size = interval.recent_error = abs(interval.last_error)
+        square = size * size
+    interval.rows += rows
+    rate = larger(LASTING, smaller(1.0, 2.0 * rows / interval.rows))
+
+    # The usual error moves slowly, unless the errors have been of another size for some blocks.
+    odd = where(size * ODD < usual, smaller(interval.odd_blocks, 0.0) - 1.0, 0.0)
+    odd = where(size >= ODD * usual, larger(interval.odd_blocks, 0.0) + 1.0, odd)
+    young = interval.rows <= 4.0 * BLOCK
+    moved = (odd >= 3.0) | (odd <= -8.0) | (young & ((odd > 0.0) | (usual > 2.0 * size)))
+    afresh = (moved & (size >= 1000.0 * usual)) | (not usual)
+    usual = where(moved | afresh, size, usual)
+    interval.usual_error = usual + rate * (smaller(size, ODD * usual) - usual)
+    interval.odd_blocks = where(moved, 0.0, odd)
+    interval.recent_error = smaller(interval.recent_error, 4.0 * size)
+
+    # Only their product is calibrated, so the common multiplier needs an anchor.
+    interval.multiplier = where(afresh, first, 0.99 * interval.multiplier + 0.01 * first)
+    for j in blocks(4 * LEVELS):
+        held = smaller(larger(interval.cells[j], 1.0 / 64.0), 64.0)
+        interval.cells[j] = held + where(afresh, 1.0, 0.0) * (1.0 - held)
+
+    interval.centre += rate * block.offsets / rows
+    interval.spread += rate * (block.distances / rows - interval.spread)
+    interval.levels_per_unit = 1.2 / (interval.spread + TINY)
+
+    # The noise has a long memory while it is steady, and a short one when it has changed.
+    variance, known = interval.noise_variance, interval.noise_rows
+    known = where(square > 2.5 * variance, smaller(known, rows), known)
+    known = where(3.5 * square < variance, smaller(known, 4.0 * rows), known)
+    known = where(where(young, 2.5, 100.0) * square < variance, 0.0, known)
+    interval.noise_rows = smaller(known + rows, NOISE_MEMORY)
+    interval.noise_variance += rows / interval.noise_rows * (square - variance)
+
+    block.rows = block.left = smaller(BLOCK, int(interval.rows / 3.0) + 1.0)
+    block.errors = block.squares = block.offsets = block.distances = 0.0
+
+
+@inlined
+def error_variance(model: Model, leverage: float) -> float:
+    """The next error's: the noise's times `1 + leverage`, for the weights' own uncertainty."""
+    interval, core = interval_of(model), core_of(model)
+    # The floors act within a block, and through a short calm.
+    floor = larger(0.8 * interval.recent_error, 0.5 * interval.usual_error)
+    variance = larger(interval.noise_variance, floor * floor)
+    if leverage > LARGEST:  # nothing is known but the size of the targets
+        return variance + core.target_mean * core.target_mean
+    return variance * (1.0 + leverage)

@@ -27,6 +27,7 @@ from .state import Model, Optional, section
 FLOOR = 0.01  # of the most that was ever known about a direction
 TINY = 1e-140
 EXACT_WIDTH = 16  # past it, work that costs O(d³) is saved up for every few rows
+YOUNG = 512  # rows
 OUTLIER = 5.0  # median absolute errors
 
 
@@ -41,8 +42,7 @@ class RLSSettings:
 class Memory(Optional):
     """Active with forgetting; the scalars are always there."""
 
-    error_energy: float
-    error_scale: float  # of a robust model, when its past was last marked down
+    error_scale: float  # of a robust model's youth, halved each time its past is marked down
     peak: Vector
     excitation: Vector
     correlation: Vector
@@ -98,7 +98,9 @@ def learn_rls(model: Model, target: float, error: float, weight: float) -> float
 def _take_in(model: Model, x: Vector, target: float, weight: float) -> float:
     magnitude, forgetting = factors_of(model).magnitude, rls_settings_of(model).forgetting
     for j in blocks(model.width):
-        magnitude[j] = larger(forgetting * magnitude[j], larger(abs(x[j]), TINY))
+        # A zero does not fade it: the rounding that an idle feature left in `U` does not fade.
+        size = abs(x[j])
+        magnitude[j] = larger(where(size > 0.0, forgetting, 1.0) * magnitude[j], size)
     tally(model, target, weight)
     return rotate(model, target, weight)
 
@@ -118,22 +120,24 @@ def _forget(model: Model, error: float) -> None:
     """Discount `D` down to a floor, so that an idle stretch does not erase what was learned.
 
     The floor is released for a direction that is still excited and correlates with the error.
+    Only the error's sign counts, or one wild error would release every idle direction.
     """
     factors, memory, projected = factors_of(model), memory_of(model), rotation_of(model).projected
-    forgetting, energy = rls_settings_of(model).forgetting, memory.error_energy
+    forgetting = rls_settings_of(model).forgetting
+    side = where(error > 0.0, 1.0, where(error < 0.0, -1.0, 0.0))
+    kept = larger(forgetting, 0.99)  # the test needs rows, however short the model's memory
     for j in blocks(model.width):
         diagonal, peak, pivot = factors.diagonal[j], memory.peak[j], projected[j]
         excitation, correlation = memory.excitation[j], memory.correlation[j]
-        significant = correlation * correlation > 18.0 * (1.0 - forgetting) * excitation * energy
+        significant = correlation * correlation > 12.0 * excitation  # five standard deviations
         release = (forgetting * diagonal < FLOOR * peak) & significant
         diagonal = where(release, smaller(diagonal, excitation), diagonal)
         peak = where(release, diagonal, larger(peak, diagonal))
         floor = smaller(diagonal, larger(FLOOR * peak, TINY))
         factors.diagonal[j], memory.peak[j] = larger(forgetting * diagonal, floor), peak
-        memory.excitation[j] = larger(forgetting * excitation + pivot * pivot, TINY)
-        correlation = forgetting * correlation + pivot * error
+        memory.excitation[j] = larger(kept * excitation + pivot * pivot, TINY)
+        correlation = kept * correlation + pivot * side
         memory.correlation[j] = where(abs(correlation) > TINY, correlation, 0.0)
-    memory.error_energy = larger(forgetting * energy + error * error, TINY)
     factors.rows *= forgetting
     _discount_sums(model, forgetting)
 
@@ -162,13 +166,14 @@ def _credence(model: Model, error: float) -> float:
     typical = _track_median(model, size)
     # Rows judged by a young model, or when errors were far larger, may have been outliers.
     age = int(core_of(model).age)
-    doubtful = (age <= 512 and not age & (age - 1)) or 8.0 * typical < memory.error_scale
+    doubtful = (age <= YOUNG and not age & (age - 1)) or 8.0 * typical < memory.error_scale
     if doubtful and not window_of(model).active:
         for j in blocks(model.width):
             factors.diagonal[j] = where(factors.diagonal[j] > TINY, factors.diagonal[j] / 4.0, 0.0)
         _discount_sums(model, 0.25)
         memory.error_scale /= 2.0
-    memory.error_scale = larger(memory.error_scale, typical)
+    if age <= YOUNG:
+        memory.error_scale = larger(memory.error_scale, typical)
     ratio = larger(typical / size, 1e-30)
     return smaller(1.0, ratio) * smaller(1.0, OUTLIER * ratio)
 

@@ -298,3 +298,22 @@ def test_options_survive_chunking_saving_and_rivers_checks(options):
 def test_bad_parameters_are_explained(parameters, message):
     with pytest.raises(UserError, match=message):
         RLSRegressor(**parameters)
+
+
+@pytest.mark.parametrize("forgetting", [0.8, 0.95, 0.99])
+def test_seasons_that_lie_idle_come_back_without_a_burst(forgetting):
+    X, y = stream(15_000)
+    season = np.arange(len(X)) // 2500 % 3
+    y += season + 0.5 * np.sin(np.arange(len(X)) / 20)  # errors that run in streaks
+    X = np.column_stack([X, np.eye(3)[season]])
+    predictions = RLSRegressor(forgetting).predict_learn_many(X, y)
+    assert np.abs(predictions - y)[100:].max() < 10
+
+
+def test_one_wild_error_does_not_wipe_out_what_is_known_of_an_idle_flag():
+    X, y = stream(8000)
+    flag = (np.arange(len(X)) < 1000) & (X[:, 0] > 0)
+    y += 2 * flag
+    y[1700] = 1e6
+    model = fitted(np.column_stack([X, flag]), y, forgetting=0.99)
+    assert model.statistics.standard_errors[4] < 1
