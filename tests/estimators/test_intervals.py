@@ -62,7 +62,8 @@ def test_awkward_noise_is_covered_more_narrowly_than_by_the_jackknife(kind):
 @pytest.mark.parametrize("confidence", [0.5, 0.8, 0.99])
 def test_other_confidences(confidence):
     held, _ = intervals(RLSRegressor(confidence=confidence), *awkward(30_000))
-    assert 1 - held[15_000:].mean() == pytest.approx(1 - confidence, rel=0.1)
+    standard_error = np.sqrt(confidence * (1 - confidence) / 15_000)
+    assert held[15_000:].mean() == pytest.approx(confidence, abs=2 * standard_error)
 
 
 def test_a_confidence_in_percent_is_refused():
