@@ -12,13 +12,14 @@ ENV NUMBA_CPU_NAME=$CPU \
 FROM base AS build
 COPY . /source
 RUN python -m venv --without-pip /opt/stream-lms \
-    && pip --python /opt/stream-lms/bin/python install --no-cache-dir "/source[demo]" \
+    && pip --python /opt/stream-lms/bin/python install --no-cache-dir --no-compile "/source[demo]" \
     && cd /opt/stream-lms/lib/python*/site-packages \
-    && rm -r pyarrow/include pyarrow/*flight* pyarrow/*substrait* \
-    && find numpy scipy pyarrow matplotlib -type d -name tests -prune -exec rm -r {} +
-# The demo compiles what a consumer runs, and the replay adds the bases.
+    && rm -r pyarrow/include pyarrow/*flight* \
+    && find numba numpy scipy pyarrow matplotlib -type d -name tests -prune -exec rm -r {} +
+# The demo compiles what a consumer runs, and the replay adds the bases. They also leave bytecode
+# for just the modules in use.
 RUN stream-lms demo \
-    && printf 'a,b,c,d,y\n1,2,3,4,5\n2,1,4,3,6\n' | stream-lms replay - --target y \
+    && printf 'a,b,c,d,y\n1,2,3,4,5\n2,1,4,3,6\n' | stream-lms replay - --target y --report r.html \
         --basis a=poly:2 --basis b=fourier:24 --basis c=lags:1 --basis d=gaussian:3
 
 FROM base
