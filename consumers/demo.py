@@ -73,12 +73,11 @@ def _feed(connection: Connection, stop: threading.Event) -> None:
 
 
 def _show(metrics_port: int, stop: threading.Event) -> dict[str, Any]:
-    from rich.console import Console
-
     from . import demo_feed, demo_view, endpoint
     from .consume import consume
+    from .terminal import errors as console
 
-    console, health = Console(highlight=False, soft_wrap=True), Health()
+    health = Health()
     history: list[Status] = []
     with (
         _embedded_broker() as connection,

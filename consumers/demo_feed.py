@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 TOPIC, TARGET = "sensors", "power"
-ROWS_BETWEEN_DRIFTS = 4000
+ROWS_BETWEEN_DRIFTS = 6000
 TICK_SECONDS = 0.1
 BASE_KILOWATTS, NOISE_KILOWATTS = 400.0, 3.0
 ROWS_A_DAY = 96
@@ -51,7 +51,7 @@ def paced(regimes: Iterable[int], speed: float) -> Iterator[pa.Table]:
         table, due = readings(regime), 0.0
         while due < len(table):
             sent = int(due)
-            rows_a_second = min(max(0.7 * due, 45), 1000)
+            rows_a_second = min(max(0.7 * due, 45), 1600)
             due += speed * TICK_SECONDS * rows_a_second
             next_tick = time.monotonic() + TICK_SECONDS
             yield table.slice(sent, int(due) - sent)

@@ -4,9 +4,9 @@ from contextlib import closing
 from http.client import HTTPConnection
 
 import pytest
+
 from stream_lms.consumers.endpoint import serve
 from stream_lms.consumers.health import Health
-
 from stream_lms.errors import UserError
 
 

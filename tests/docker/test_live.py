@@ -16,8 +16,8 @@ from urllib.request import urlopen
 import pyarrow as pa
 import pytest
 import yaml
-from stream_lms.consumers.demo_feed import TARGET, TOPIC, readings
 
+from stream_lms.consumers.demo_feed import TARGET, TOPIC, readings
 from tests.broker.server import free_ports
 from tests.docker.test_configuration import DASHBOARD, DOCKER, SERVICES
 from tests.tools import require, run
@@ -99,7 +99,7 @@ def stack(broker, tmp_path_factory):
             "--log.level=warn",
             f"--web.listen-address={stack.prometheus}",
         )
-        stack.eventually('stream_lms_samples_learned_total{job="single"} > 4000', seconds=120)
+        stack.eventually('stream_lms_samples_learned_total{job="single"} > 6000', seconds=120)
         yield stack
 
 
