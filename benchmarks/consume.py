@@ -1,12 +1,13 @@
 """`stream-lms consume` beside the usual loops, on Apache Kafka: `python -m benchmarks.consume`.
 
 Ours runs as its command, with exactly-once state, diagnostics and metrics on. Its clock starts at
-the first scrape that shows learning and stops at its exit, so it pays for its last commit.
+the first scrape that shows learning and stops at its summary, so it pays for its last commit.
 """
 
 import importlib.util
 import json
 import re
+import select
 import subprocess
 import sys
 import time
@@ -108,15 +109,12 @@ def time_ours(
                 raise RuntimeError("the consumer ended before its rate could be measured")
             time.sleep(0.02)
         started = time.perf_counter()
-        while True:
-            try:
-                summary = json.loads(process.communicate(timeout=SCRAPE_SECONDS)[0])
-                break
-            except subprocess.TimeoutExpired:
-                asked = time.perf_counter()
-                if learned_so_far(metrics):
-                    scrapes.append(time.perf_counter() - asked)
+        while not select.select([process.stdout], [], [], SCRAPE_SECONDS)[0]:
+            asked = time.perf_counter()
+            if learned_so_far(metrics):
+                scrapes.append(time.perf_counter() - asked)
         seconds = time.perf_counter() - started
+        summary = json.loads(process.communicate()[0])
     if summary["learned"] != work.rows or summary["rmse"] > rmse or early == work.rows:
         raise RuntimeError(f"the consumer's answer is wrong, or the backlog too short: {summary}")
     return seconds / (work.rows - early)

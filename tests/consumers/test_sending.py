@@ -15,11 +15,9 @@ from stream_lms.engine.batches import Spans
 from tests.broker.reading import read_topic
 
 
-@contextlib.contextmanager
 def open_sender(broker, compression="none", **tuning):
     connection = Connection(bootstrap=broker.bootstrap, compression=compression)
-    with clients.producer(connection, **tuning) as producer:
-        yield sending.Sender(producer)
+    return contextlib.closing(sending.Sender(clients.producer(connection, **tuning)))
 
 
 def numbered(count, width=0):
@@ -111,6 +109,23 @@ def test_sending_waits_for_the_broker(broker, monkeypatch):
     with open_sender(broker) as sender:
         sender.send(topic, Spans.of(numbered(2000, width=100)))
         assert len(read_topic(broker, topic)) >= 2000 - 4000 // 100
+
+
+def test_an_outage_times_a_flush_out_and_a_patient_sender_loses_and_repeats_nothing(broker):
+    topic, given_up, values = broker.create_topic(), broker.create_topic(), numbered(200_000, 100)
+    with open_sender(broker) as patient, open_sender(broker) as hasty:
+        hasty.producer.partitions_for(given_up)
+        patient.send(topic, Spans.of(values))
+        broker.stop(kill=True)  # with batches in flight
+        try:
+            hasty.send(given_up, Spans.of([b"lost"]))
+            with pytest.raises(errors.KafkaTimeoutError):
+                hasty.flush(timeout=0.2)
+            hasty.close()
+        finally:
+            broker.start()
+        patient.flush()
+    assert [r.value for r in read_topic(broker, topic)] == values
 
 
 def test_records_carry_the_time_they_were_sent(broker):
