@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -50,9 +50,7 @@ class Engine:
         batch = Batch(messages)
         parts: Iterable[Cells] = self._decoder.decode(messages.values, batch.refuse)
         if MESSAGE_KEY in self.reader.text_fields:
-            keys = as_texts(
-                [key and key.decode(errors="backslashreplace") for key in messages.keys]
-            )
+            keys = as_texts([(k or b"").decode(errors="backslashreplace") for k in messages.keys])
             parts = (replace(c, texts=c.texts | {MESSAGE_KEY: keys[c.source]}) for c in parts)
         return self._learn(parts, batch)
 
@@ -60,32 +58,21 @@ class Engine:
         if self.job.key_idle:
             raise UserError("--key-idle needs message times, which a file of rows does not have.")
         batch = Batch(without_messages(rows.offset), stop_at_width=True)
-        for reject in rows.rejects:
-            self.learner.tally.rejected.setdefault(reject.reason, 0)
-            self.learner.tally.rejected[reject.reason] += 1
-        outcome = self._learn(
-            self.reader.from_table(rows.table, np.arange(len(rows.offset))), batch
-        )
-        if not rows.rejects:
-            return outcome
-        return replace(
-            outcome, rejects=sorted([*rows.rejects, *outcome.rejects], key=lambda r: r.offset)
-        )
+        parts = self.reader.from_table(rows.table, np.arange(len(rows.offset)))
+        return self._learn(parts, batch, rows.rejects)
 
-    def _learn(self, parts: Iterable[Cells], batch: Batch) -> Outcome:
+    def _learn(self, parts: Iterable[Cells], batch: Batch, unread: Sequence[Reject] = ()) -> Outcome:
         for cells in parts:
             self.learner.learn(cells, batch)
         self._look_for_misspellings(batch)
-        messages, rejects, previous = batch.messages, [], -1
-        for index, reason, detail in sorted(batch.faults, key=lambda fault: fault[0]):
-            place = (int(c[index]) for c in (messages.topic, messages.partition, messages.offset))
-            # Many rows of one Arrow message must not mean as many copies of it.
-            value = messages.values[index] if index != previous else None
-            rejects.append(Reject(*place, reason, detail, messages.keys[index], value))  # type: ignore[call-arg, arg-type]
-            self.learner.tally.rejected[reason] += 1
-            if reason != "malformed":
-                self._first_fault = self._first_fault or detail
-            previous = index
+        rejects = list(batch.rejects())
+        if unread:
+            rejects = sorted([*unread, *rejects], key=lambda reject: reject.offset)
+        counts = self.learner.tally.rejected
+        for reject in rejects:
+            counts[reject.reason] = counts.get(reject.reason, 0) + 1
+            if reject.reason != "malformed":
+                self._first_fault = self._first_fault or reject.detail
         predictions = Predictions.joined(batch.predictions or [self._no_predictions()])
         return Outcome(predictions, rejects, batch.notices, batch.new_keys)
 
@@ -95,7 +82,7 @@ class Engine:
         return Predictions(ints, ints, floats, floats, floats, floats, key, id_)
 
     def _absent(self, fields: Collection[str]) -> list[tuple[str, str]]:
-        """The fields that options name and that are not among, above or below these."""
+        """The fields that options name and that are neither among these nor hold any."""
         above = {parent for name in fields for parent in parents(name)}
         return [
             (name, option)
@@ -120,17 +107,13 @@ class Engine:
             return
         self._spelling_checked = learner.tally.scored > 0
         for name, option in self._absent(met):
-            if name == target and learner.tally.learned:
-                continue
-            if name == target and hints.respelling(name, met):
+            if hints.respelling(name, met):
                 raise UserError(hints.not_found(name, option, met))
-            patient = name == target and (self.job.id or learner.tally.predicted < PATIENCE)
-            if option + name not in learner.said and not (
-                patient and hints.closest(name, met) is None
-            ):
-                learner.warn_once(
-                    option + name, "So far, " + hints.not_found(name, option, met), batch
-                )
+            # Events often come long before any target does.
+            awaited = self.job.id or learner.tally.learned or learner.tally.predicted < PATIENCE
+            if option + name in learner.said or (name == target and awaited and not hints.closest(name, met)):
+                continue
+            learner.warn_once(option + name, "So far, " + hints.not_found(name, option, met), batch)
 
     def finish(self) -> None:
         """Raise if the stream has ended and a mistake kept all of it from being learned."""

@@ -26,9 +26,9 @@ def named_fields(job: Job) -> Iterator[tuple[str, str]]:
                 yield name, flag(option)
 
 
-def respelling(name: str, fields: Collection[str]) -> str | None:
-    """The field that differs from this name in letter case or spaces alone."""
-    return next((field for field in fields if fold(field) == fold(name)), None)
+def respelling(name: str, fields: Collection[str]) -> bool:
+    """Whether some field differs from this name in letter case or spaces alone."""
+    return fold(name) in map(fold, fields)
 
 
 def closest(name: str, fields: Collection[str]) -> str | None:

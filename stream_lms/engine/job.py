@@ -14,7 +14,7 @@ ColumnType = Literal["number", "category", "time"]
 MODEL_PARAMETERS = (
     *("step", "momentum", "l1", "l2", "lp", "p", "loss", "quantile", "forgetting"),
     *("window", "process_noise", "robust", "early_stop"),
-    *("scale", "fit_intercept", "diagnose", "max_features"),
+    *("scale", "fit_intercept", "diagnose", "confidence", "max_features"),
 )
 # These may change between runs of one stored model.
 LIMITS = (
@@ -61,6 +61,9 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
         bool | None, Meta(description="Learn an intercept (lms, l1, rls).")
     ] = None
     diagnose: Annotated[bool | None, Meta(description="Work out the stage and loss parts.")] = None
+    confidence: Annotated[
+        float | None, Meta(description="The share of targets that an interval should hold.")
+    ] = None
 
     features: Annotated[
         tuple[str, ...], Meta(description="Learn from these fields only. Nested: a.b.")

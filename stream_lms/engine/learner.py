@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from math import nan
 
@@ -12,7 +12,7 @@ from ..arrays import Flags, Floats, Ints
 from ..errors import LimitError
 from ..estimators.bank import Output
 from ..estimators.base import LinearModel
-from .batches import LABELS, Caution, Messages, Predictions, Texts
+from .batches import LABELS, Caution, Messages, Predictions, Reject, Texts
 from .cells import Cells
 from .features import Faults, Plan
 from .fields import Fields
@@ -39,6 +39,15 @@ class Batch:
 
     def refuse(self, index: int, reason: str, detail: str) -> None:
         self.faults.append((index, reason, detail))
+
+    def rejects(self) -> Iterator[Reject]:
+        messages, previous = self.messages, -1
+        for index, reason, detail in sorted(self.faults, key=lambda fault: fault[0]):
+            topic, partition, offset = (int(column[index]) for column in (messages.topic, messages.partition, messages.offset))
+            # Many rows of one Arrow message must not mean as many copies of it.
+            value = messages.values[index] if index != previous else None
+            yield Reject(topic, partition, offset, reason, detail, messages.keys[index], value)
+            previous = index
 
 
 class Learner:
@@ -71,11 +80,7 @@ class Learner:
     def learn(self, cells: Cells, batch: Batch) -> None:
         start, span, grown = 0, len(cells), False
         while start < len(cells):
-            window = (
-                cells
-                if span >= len(cells) and not start
-                else cells.take(slice(start, start + span))
-            )
+            window = cells.take(slice(start, start + span))
             faults, bare, teaching = self._screen(window, batch)
             news = self.plan(window).news(window) & teaching
             news[0] &= not grown
@@ -93,11 +98,8 @@ class Learner:
                 window, bare, teaching = window.take(slice(stop)), bare[:stop], teaching[:stop]
                 faults = {row: fault for row, fault in faults.items() if row < stop}
             self._run(window, faults, bare, teaching, batch)
-            start, span, grown = (
-                start + len(window),
-                max(4 * len(window), WINDOW_AFTER_CHANGE),
-                False,
-            )
+            start, grown = start + len(window), False
+            span = max(4 * len(window), WINDOW_AFTER_CHANGE)
 
     def features(self, cells: Cells) -> tuple[Floats, Ints]:
         """The features and slots of rows that have no faults. Nothing changes."""

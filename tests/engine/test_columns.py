@@ -202,9 +202,10 @@ def test_too_many_fields_stop_a_file_but_only_reject_a_message():
     assert all("--max-columns" in reject.detail for reject in outcome.rejects)
 
 
-def test_a_target_in_the_wrong_case_stops_at_once():
-    with pytest.raises(UserError, match="Did you mean 'y'"):
-        learned(line(3), target="Y", features=("a",))
+@pytest.mark.parametrize("option", [{"target": "Y", "features": ("a",)}, {"key": "B"}, {"ignore": ("B",)}])
+def test_a_name_in_the_wrong_case_stops_at_once(option):
+    with pytest.raises(UserError, match=r"Did you mean '[yb]'"):
+        learned(line(3), **option)
 
 
 def test_a_misspelt_field_gets_a_suggestion_early_and_a_target_fails_at_the_end():
