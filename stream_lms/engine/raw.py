@@ -22,6 +22,7 @@ from .engine import without_messages
 from .learner import Batch, Learner
 from .reading import Reader
 
+_OUTPUTS = 3  # a prediction and its interval
 _WEIGHT = "\0weight"
 
 
@@ -53,11 +54,11 @@ class _Shard:
             self.learner.learn(cells, batch)
         if batch.faults:
             raise UserError(batch.faults[0][2])
-        return np.concatenate([np.zeros(0), *(part.prediction for part in batch.predictions)])
+        return np.vstack([np.column_stack([p.prediction, p.lower, p.upper]) for p in batch.predictions])
 
     def predict(self, parts: list[Cells]) -> Floats:
         bank, features = self.learner.models.bank, map(self.learner.features, parts)
-        return np.concatenate([bank.run(X, slots=slots)[:, 0] for X, slots in features])
+        return np.vstack([bank.run(X, slots=slots, outputs=_OUTPUTS) for X, slots in features])
 
     def export(self) -> Snapshot:
         snapshot = storage.export(self.learner)
@@ -126,7 +127,7 @@ class RawRegressor(Routing):
         for at, row in enumerate(rows):
             shares.setdefault(self._shard_of(row), []).append(at)
         checked = {shard: shard.cells(rows[at] for at in shares[shard]) for shard in shares}
-        predictions = np.empty(len(rows))
+        predictions = np.empty((len(rows), _OUTPUTS))
         for shard, parts in checked.items():
             predictions[shares[shard]] = shard.learn(parts) if learn else shard.predict(parts)
         return predictions
@@ -134,13 +135,12 @@ class RawRegressor(Routing):
     def learn_one(self, x: Features, y: Any, w: float = 1.0) -> None:
         self._run([self._row(x, y, w)], learn=True)
 
-    def _many(self, X: Any, y: Any, w: Any) -> Any:
-        table = Table(X)
+    def _outputs_many(self, table: Table, y: Any, w: Any, outputs: int) -> Floats:
         if table.frame is None:
             raise UserError("this model needs a table with named columns")
         columns = [np.broadcast_to(np.asarray(c, object), table.rows) for c in (y, w)]
         rows = map(self._row, table.frame.iter_rows(named=True), *columns)
-        return table.series(self._run(list(rows), learn=y is not None))
+        return self._run(list(rows), learn=y is not None)
 
     def _serving(self, x: Features) -> tuple[LinearModel, dict[Any, float]]:
         shard = self._shard_of(x)

@@ -13,12 +13,13 @@ import numpy as np
 from river import base
 
 from .. import snapshots
-from ..arrays import Ints
+from ..arrays import Floats, Ints
 from ..errors import LimitError, UserError
 from ..snapshots import Snapshot, StrPath
 from .bank import Bank
 from .base import Features, LinearModel, hashable, restore
 from .frames import Table, number, numbers
+from .uncertainty import Uncertainty
 
 LONGEST_KEY = 1024
 
@@ -103,8 +104,8 @@ class Routing(base.Regressor):
         """The model for this row, and the row as that model takes it. Nothing changes."""
 
     @abstractmethod
-    def _many(self, X: Any, y: Any, w: Any) -> Any:
-        """Predict each row, and learn it unless `y` is None."""
+    def _outputs_many(self, table: Table, y: Any, w: Any, outputs: int) -> Floats:
+        """The first `outputs` for each row, which is then learned unless `y` is None."""
 
     @abstractmethod
     def snapshot(self) -> Snapshot: ...
@@ -117,19 +118,27 @@ class Routing(base.Regressor):
         model, features = self._serving(x)
         return model.predict_dist_one(features)
 
+    def predict_interval_one(self, x: Features) -> Any:
+        model, features = self._serving(x)
+        return model.predict_interval_one(features)
+
     def debug_one(self, x: Features, decimals: int = 5) -> str:
         model, features = self._serving(x)
         return model.debug_one(features, decimals)
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
-        self._many(X, y, w)
+        self._outputs_many(Table(X), y, w, 0)
 
     def predict_many(self, X: Any) -> Any:
-        return self._many(X, None, 1.0)
+        return self.predict_learn_many(X, None)
 
     def predict_learn_many(self, X: Any, y: Any, w: Any = 1.0) -> Any:
         """Learn the rows in order, and return each one's prediction from before it was learned."""
-        return self._many(X, y, w)
+        table = Table(X)
+        return table.series(self._outputs_many(table, y, w, 1)[:, 0])
+
+    predict_interval_many: Any = Uncertainty.predict_interval_many
+    predict_interval_learn_many: Any = Uncertainty.predict_interval_learn_many
 
     def save(self, path: StrPath) -> None:
         """Write a file that `stream_lms.load` opens. A crash leaves the old file."""
@@ -218,13 +227,12 @@ class KeyedRegressor(Routing):
                 self._keys.remove([slot])
                 raise
 
-    def _many(self, X: Any, y: Any, w: Any) -> Any:
-        table = Table(X)
+    def _outputs_many(self, table: Table, y: Any, w: Any, outputs: int) -> Floats:
         keys = [""] * table.rows
         features = table
         if self.key in table.names:
             keys = [key_text(key) or "" for key in table.column(self.key).tolist()]
-            features = _Without(X, self.key)
+            features = _Without(table, self.key)
         slots, added = self._keys.find(keys), []
         if y is not None:
             y = numbers(y, "the target")
@@ -237,7 +245,7 @@ class KeyedRegressor(Routing):
                 added = [self._keys.add(key) for key in new]
                 slots = self._keys.find(keys)
         try:
-            return table.series(self._shared._outputs_many(features, y, w, 1, slots)[:, 0])
+            return self._shared._outputs_many(features, y, w, outputs, slots)
         except ValueError:
             self._keys.remove(added)
             raise
@@ -261,8 +269,8 @@ def restore_keyed(snapshot: Snapshot) -> KeyedRegressor:
 class _Without(Table):
     """A table less its key column, which may be text."""
 
-    def __init__(self, table: Any, key: Hashable) -> None:
-        super().__init__(table)
+    def __init__(self, table: Table, key: Hashable) -> None:
+        vars(self).update(vars(table))
         self.names = [name for name in self.names if name != key]
 
     def floats(self) -> Any:

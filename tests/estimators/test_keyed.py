@@ -40,6 +40,8 @@ def test_batches_equal_rows(frame):
         expected.append(single.predict_one(row))
         single.learn_one(row, y)
     assert np.asarray(batched.predict_learn_many(frame(COLUMNS), TARGETS)).tolist() == expected
+    interval = single.predict_interval_one(ROWS[0])
+    assert np.asarray(batched.predict_interval_many(frame(COLUMNS))["upper"])[0] == interval.upper
     assert np.asarray(batched.predict_many(frame(COLUMNS))) == pytest.approx(TARGETS)
 
 
