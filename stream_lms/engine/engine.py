@@ -61,7 +61,9 @@ class Engine:
         parts = self.reader.from_table(rows.table, np.arange(len(rows.offset)))
         return self._learn(parts, batch, rows.rejects)
 
-    def _learn(self, parts: Iterable[Cells], batch: Batch, unread: Sequence[Reject] = ()) -> Outcome:
+    def _learn(
+        self, parts: Iterable[Cells], batch: Batch, unread: Sequence[Reject] = ()
+    ) -> Outcome:
         for cells in parts:
             self.learner.learn(cells, batch)
         self._look_for_misspellings(batch)
@@ -111,7 +113,9 @@ class Engine:
                 raise UserError(hints.not_found(name, option, met))
             # Events often come long before any target does.
             awaited = self.job.id or learner.tally.learned or learner.tally.predicted < PATIENCE
-            if option + name in learner.said or (name == target and awaited and not hints.closest(name, met)):
+            if option + name in learner.said or (
+                name == target and awaited and not hints.closest(name, met)
+            ):
                 continue
             learner.warn_once(option + name, "So far, " + hints.not_found(name, option, met), batch)
 

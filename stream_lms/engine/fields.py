@@ -228,7 +228,7 @@ class Fields:
                 )
             if not declared and _LOOKS_LIKE_A_DATE.match(word):
                 notice = (
-                    f"{name!r} looks like dates ({word!r:.40}) but is taken as text: only ISO 8601, "
+                    f"{name!r} looks like dates ({word!r:.40}) but is text: only ISO 8601, "
                     "such as 2024-01-31T10:00, is read as a time."
                 )
                 growth.notices.append(Caution(notice))

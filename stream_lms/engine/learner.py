@@ -43,7 +43,10 @@ class Batch:
     def rejects(self) -> Iterator[Reject]:
         messages, previous = self.messages, -1
         for index, reason, detail in sorted(self.faults, key=lambda fault: fault[0]):
-            topic, partition, offset = (int(column[index]) for column in (messages.topic, messages.partition, messages.offset))
+            topic, partition, offset = (
+                int(column[index])
+                for column in (messages.topic, messages.partition, messages.offset)
+            )
             # Many rows of one Arrow message must not mean as many copies of it.
             value = messages.values[index] if index != previous else None
             yield Reject(topic, partition, offset, reason, detail, messages.keys[index], value)

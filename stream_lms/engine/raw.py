@@ -54,7 +54,9 @@ class _Shard:
             self.learner.learn(cells, batch)
         if batch.faults:
             raise UserError(batch.faults[0][2])
-        return np.vstack([np.column_stack([p.prediction, p.lower, p.upper]) for p in batch.predictions])
+        return np.vstack(
+            [np.column_stack([p.prediction, p.lower, p.upper]) for p in batch.predictions]
+        )
 
     def predict(self, parts: list[Cells]) -> Floats:
         bank, features = self.learner.models.bank, map(self.learner.features, parts)

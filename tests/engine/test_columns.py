@@ -202,7 +202,9 @@ def test_too_many_fields_stop_a_file_but_only_reject_a_message():
     assert all("--max-columns" in reject.detail for reject in outcome.rejects)
 
 
-@pytest.mark.parametrize("option", [{"target": "Y", "features": ("a",)}, {"key": "B"}, {"ignore": ("B",)}])
+@pytest.mark.parametrize(
+    "option", [{"target": "Y", "features": ("a",)}, {"key": "B"}, {"ignore": ("B",)}]
+)
 def test_a_name_in_the_wrong_case_stops_at_once(option):
     with pytest.raises(UserError, match=r"Did you mean '[yb]'"):
         learned(line(3), **option)

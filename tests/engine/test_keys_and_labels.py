@@ -29,7 +29,10 @@ def test_the_message_key_can_be_the_key():
     learner = engine(key="@key")
     outcome = learner.feed(messages(line(5), keys=[b"x", None, b"\xff", b"\xfe", b""]))
     assert outcome.predictions.key.tolist() == ["x", "\\xff", "\\xfe"]
-    assert [(reject.offset, reject.reason) for reject in outcome.rejects] == [(1, "no_key"), (4, "no_key")]
+    assert [(reject.offset, reject.reason) for reject in outcome.rejects] == [
+        (1, "no_key"),
+        (4, "no_key"),
+    ]
 
 
 def test_the_status_shows_the_busiest_keys():

@@ -51,7 +51,10 @@ def test_a_loaded_model_takes_raw_rows_and_goes_on_as_the_engine_does(options, t
         model.learn_one(x, event["y"])
     frame = pd.DataFrame(RAW[60:])
     assert batched.predict_learn_many(frame.drop(columns="y"), frame["y"]).tolist() == served
-    assert batched.predict_interval_many(frame)["lower"][0] == model.predict_interval_one(RAW[60]).lower
+    assert (
+        batched.predict_interval_many(frame)["lower"][0]
+        == model.predict_interval_one(RAW[60]).lower
+    )
     for same in (model, batched, pickle.loads(pickle.dumps(model))):
         same.save(tmp_path / "again")
         assert (tmp_path / "again").read_bytes() == model_bytes(learner)
