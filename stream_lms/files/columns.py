@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..engine.job import Job
+from ..engine.reading import too_many_columns
 from . import dates, numbers
 from .options import DateOrder, DecimalMark, FileOptions
 
@@ -77,6 +78,15 @@ class Columns:
             if column.kind == "number" and not str(column.unit) and column.mark in (mark, None)
         ]
         return (plain, mark) if mark and not self.doubt() else ([], "point")
+
+    def check_width(self, names: Collection[str]) -> None:
+        """Refuse a table that the engine would refuse, before working through its columns."""
+        if (
+            self.job
+            and len(names) > self.job.max_columns + len(self.named)
+            and not self.job.features
+        ):
+            raise too_many_columns(self.job)
 
     def observe(self, name: str, cells: pa.Array) -> None:
         """Settle whatever is still open about a column."""
@@ -150,7 +160,7 @@ class Columns:
         unit = numbers.unit_of(sample)
         if self.job and self.job.types.get(column.name) == "number":
             column.kind, column.unit = "number", unit or numbers.Unit()
-        elif 2 * pc.match_substring_regex(sample, r"^\d{17,}$").true_count > len(sample):
+        elif 2 * pc.match_substring_regex(sample, r"^\d{16,}$").true_count > len(sample):
             column.kind = "text"  # identifiers, which a float would round into one another
         elif unit is not None:
             column.kind, column.unit = "number", unit

@@ -16,6 +16,8 @@ from .options import FileOptions
 log = logging.getLogger("stream_lms.files")
 
 SAMPLE_LINES = 200
+SAMPLE_LINES_IF_WIDE = 20
+WIDE_BYTES = 2000
 # On a tie the earlier wins: commas also turn up inside the fields of the others.
 SEPARATORS = "\t;|,"
 
@@ -50,6 +52,8 @@ def spelt_as(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
 def find_layout(block: bytes, file: str, options: FileOptions, wanted: Sequence[str]) -> Layout:
     """The layout that the first lines show. `wanted` are the names that the options mention."""
     lines = block.splitlines(keepends=True)[:SAMPLE_LINES]
+    if min(map(len, lines[-3:]), default=0) > WIDE_BYTES:
+        lines = lines[:SAMPLE_LINES_IF_WIDE]
     separator = options.delimiter or _separator(lines)
     records = _records(lines, separator)
     if not records:

@@ -4,9 +4,10 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import parquet, types
 
 from ..errors import UserError
@@ -30,8 +31,10 @@ def read_parquet(source: Input, columns: Columns) -> Iterator[Cells]:
         try:
             file = parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
             fields = _usable_fields(file.schema_arrow)
+            if not fields:
+                raise UserError(f"{source.name} has no column of numbers, text or times.")
             names = spelt_as(fields, columns.named)
-            size = BATCH_CELLS // max(len(fields), 1) + 1
+            size = BATCH_CELLS // len(fields) + 1
             for batch in file.iter_batches(size, use_threads=False):
                 table = _flattened(pa.Table.from_batches([batch]))
                 yield Cells(
@@ -66,9 +69,10 @@ def _plain(column: pa.Array, verbatim: bool) -> pa.Array:
     if types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if types.is_duration(column.type):
-        return pa.compute.divide(column, pa.scalar(1, pa.duration("s")))
+        return pc.divide(column, pa.scalar(1, pa.duration("s")))
     if types.is_boolean(column.type) or types.is_timestamp(column.type):
         return column
     if types.is_floating(column.type) or (types.is_integer(column.type) and not verbatim):
-        return column.cast(pa.float64(), safe=False)
+        with suppress(pa.ArrowInvalid):  # an integer that a float would round stays text
+            return column.cast(pa.float64())
     return column.cast(pa.string())

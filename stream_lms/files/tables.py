@@ -41,6 +41,7 @@ def typed_rows(blocks: Iterable[Cells], columns: Columns) -> Iterator[Rows]:
     waiting: list[Cells] = []
     row = 0
     for block in blocks:
+        columns.check_width(block.columns)
         trimmed = {
             name: pc.utf8_trim(cells, _PADDING) if _is_text(cells) else cells
             for name, cells in block.columns.items()

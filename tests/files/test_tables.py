@@ -5,7 +5,7 @@ import gzip
 import io
 import json
 import math
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pyarrow as pa
@@ -274,17 +274,19 @@ def test_parquet(read, pack):
         "day": [date(2024, 1, 31), None],
         "at": [moment, moment],
         "sensor": [{"on": True}, {"on": False}],
+        "took": [timedelta(seconds=1.5), None],
         "tags": [["a"], []],
         "id": [2**60 + 1, 2**60 + 2],
     }
     parquet.write_table(pa.table(table), file := io.BytesIO())
-    assert read(pack(file.getvalue()), Job(target="price", id="id"))[0] == {
+    assert read(pack(file.getvalue()), Job(target="price"))[0] == {
         "count": [1, None],
         "price": [0.1, 2.3],
         "town": ["Bath", "None"],
         "day": ["2024-01-31", None],
         "at": [moment, moment],
         "sensor.on": [True, False],
+        "took": [1.5, None],
         "id": [str(2**60 + 1), str(2**60 + 2)],
     }
 
