@@ -73,11 +73,12 @@ def _feed(connection: Connection, stop: threading.Event) -> None:
 
 
 def _show(metrics_port: int, stop: threading.Event) -> dict[str, Any]:
+    from rich.console import Console
+
     from . import demo_feed, demo_view, endpoint
     from .consume import consume
-    from .terminal import errors as console
 
-    health = Health()
+    console, health = Console(stderr=True, highlight=False, soft_wrap=True), Health()
     history: list[Status] = []
     with (
         _embedded_broker() as connection,
