@@ -74,28 +74,34 @@ def rotate(model: Model, target: float, weight: float) -> float:
     Returns `weight / (1 + weight·xᵀ(ΦᵀΦ)⁻¹x)`: the part of the weight that the fit cannot absorb.
     """
     factors, rotation = factors_of(model), rotation_of(model)
-    remainder = rotation.remainder
+    remainder, variance = rotation.remainder, 1.0 / weight
     for i in range(model.width):
         pivot, before = rotation.projected[i], factors.diagonal[i]
         after = factors.diagonal[i] = before + weight * pivot * pivot
         rotation.taken[i] = 0.0
         if not pivot or not after:
             continue
-        keep, take = before / after, weight * pivot / after
-        weight *= keep
-        upper, solution, rotation.taken[i] = factors.upper[i], factors.solution[i], take
-        # Two forms of one update. The first rounds less, but cancels when the row outweighs D.
-        if keep > 0.5:
+        upper, solution, ratio = factors.upper[i], factors.solution[i], pivot / before
+        left_over = target - pivot * solution
+        # Two forms of one update. The first rounds less, and no row waits for a division by the
+        # one before. It would cancel when the new row outweighs what is known.
+        if abs(ratio * pivot) < 0.5 * abs(variance):
+            variance += ratio * pivot
+            weight = 1.0 / variance
+            take = ratio * weight
             for j in blocks(model.width, i + 1):
                 left = remainder[j] = where(indices(j) > i, remainder[j], 0.0) - pivot * upper[j]
                 upper[j] += take * left
-            factors.solution[i] = solution + take * (target - pivot * solution)
+            factors.solution[i] = solution + take * left_over
         else:
+            keep, take = before / after, weight * pivot / after
+            weight *= keep
+            variance = 1.0 / weight
             for j in blocks(model.width, i + 1):
                 entry, left = upper[j], where(indices(j) > i, remainder[j], 0.0)
                 remainder[j], upper[j] = left - pivot * entry, keep * entry + take * left
             factors.solution[i] = keep * solution + take * target
-        target -= pivot * solution
+        rotation.taken[i], target = take, left_over
     factors.objective += weight * target * target
     return weight
 
