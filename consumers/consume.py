@@ -1,5 +1,6 @@
 """`stream-lms consume`: run the loop, and start it again after whatever Kafka does."""
 
+import gc
 import logging
 import threading
 import time
@@ -24,14 +25,13 @@ from .topics import MissingTopic
 log = logging.getLogger("stream_lms.consumer")
 
 FIRST_BACKOFF, LAST_BACKOFF = 0.25, 8.0
-TOPIC_PATIENCE = 10  # seconds for a producer started alongside to create the topic
+TOPIC_TRIES = 5  # about eight seconds, for a producer started alongside to create the topic
 
 # Trying again would only repeat these.
 REFUSALS = (
     errors.TopicAuthorizationFailedError,
     errors.GroupAuthorizationFailedError,
     errors.ClusterAuthorizationFailedError,
-    errors.TransactionalIdAuthorizationFailedError,
     errors.InvalidSessionTimeoutError,
     errors.InvalidTransactionTimeoutError,
     errors.InvalidGroupIdError,
@@ -71,9 +71,9 @@ def consume(
 def _persist(
     job: Job, connection: Connection, options: ConsumeOptions, health: Health, stop: threading.Event
 ) -> None:
-    backoff, checkpoints = FIRST_BACKOFF, 0
-    patience = time.monotonic() + (0 if options.until_end else TOPIC_PATIENCE)
+    backoff, checkpoints, absences = FIRST_BACKOFF, 0, 0
     while not stop.is_set():
+        gc.collect()  # a failed loop's models, before they are restored a second time
         health.heartbeat = time.time()
         try:
             with ExitStack() as resources:
@@ -91,16 +91,16 @@ def _persist(
         except REFUSALS as error:
             raise UserError(f"Kafka refused: {error}. {error.description}") from error
         except MissingTopic as error:
-            if time.monotonic() >= patience:
+            absences += 1
+            if options.until_end or absences > TOPIC_TRIES:
                 raise
             trouble = f"{error} Waiting a little for it."
         except Unreachable as error:
-            patience = max(patience, time.monotonic() + TOPIC_PATIENCE * (not options.until_end))
             trouble = f"Waiting for the broker: {error}."
         except errors.KafkaError as error:
             trouble = f"Going back to the last checkpoint after a Kafka failure: {error}."
         if health.checkpoints > checkpoints:
-            backoff, checkpoints = FIRST_BACKOFF, health.checkpoints
+            backoff, checkpoints, absences = FIRST_BACKOFF, health.checkpoints, 0
         log.warning("%s", trouble, extra={"retry_seconds": backoff})
         stop.wait(backoff)
         backoff = min(2 * backoff, LAST_BACKOFF)

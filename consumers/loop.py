@@ -13,7 +13,7 @@ import numpy as np
 from kafka import TopicPartition
 from kafka.errors import KafkaError
 
-from stream_lms.engine.batches import Messages
+from stream_lms.engine.batches import Caution, Messages
 from stream_lms.engine.job import Job
 from stream_lms.errors import UserError
 
@@ -76,6 +76,7 @@ class Loop:
             assignor = Assignor(self._layout, options.scale_out)
             member = Member(connection, options.group_id, assignor, health)
             self._member = resources.enter_context(closing(member))
+            rehearse(job)  # while the group forms
         resources.callback(self._store.close)
 
         self._grant: Grant | None = None  # the one that `_shards` follows
@@ -138,7 +139,6 @@ class Loop:
                 raise
         elif not grant.tenures and (held or self._grant is None):
             log.info("Standing by in group %r.", self._options.group_id)
-            rehearse(self._job)
         self._grant = grant
         self._publish()
         self._health.phase = "learning" if self._shards else "standby"
@@ -182,7 +182,7 @@ class Loop:
                 partitioning.check_new_keys(shard.number, outcome.new_keys, self._seen_keys())
                 shard.keys.add(outcome.new_keys)
             for notice in outcome.notices:
-                log.info("%s", notice)
+                log.log(logging.WARNING if isinstance(notice, Caution) else logging.INFO, notice)
             self._rejects.add(outcome.rejects)
         self._latencies.learned(messages.timestamp)
         self._fed, self._health.last_message = time.monotonic(), time.time()

@@ -11,7 +11,7 @@ from . import clients
 from .connection import Connection
 from .options import ConsumeOptions
 from .sending import Sender
-from .shards import Unsent
+from .shards import Checkpoint
 
 # A dead letter that the broker refused would stop the stream, so it must fit the default limit.
 LETTER_BYTES = 1_000_000
@@ -33,10 +33,16 @@ def open_sender(connection: Connection, transactional_id: str | None = None) -> 
     return Sender(producer)
 
 
-def send_outputs(sender: Sender, options: ConsumeOptions, unsent: Unsent) -> None:
-    if options.output_topic and unsent.predictions:
+def send_outputs(sender: Sender, options: ConsumeOptions, checkpoint: Checkpoint) -> None:
+    unsent = checkpoint.unsent
+    if topic := options.output_topic:
         for lot in _lots(unsent.predictions):
-            _send_predictions(sender, options.output_topic, options.output_format, lot)
+            if options.output_format == "arrow":
+                sender.send(topic, arrow_messages(lot), partition=checkpoint.shard)
+            elif lot.key is None:
+                sender.send(topic, json_messages(lot), partition=lot.partition)
+            else:
+                sender.send(topic, json_messages(lot), Spans.of([key.encode() for key in lot.key]))
     if options.dead_letter_topic and unsent.rejects:
         rejects = unsent.rejects
         keys = Spans.of([r.key and r.key[:LETTER_KEY_BYTES] for r in rejects])
@@ -56,16 +62,6 @@ def _lots(parts: Sequence[Predictions]) -> list[Predictions]:
         lots[-1].append(part)
         rows += len(part)
     return [Predictions.joined(lot) for lot in lots]
-
-
-def _send_predictions(sender: Sender, topic: str, form: str, predictions: Predictions) -> None:
-    if form == "arrow":
-        sender.send(topic, arrow_messages(predictions), partition=int(predictions.partition[0]))
-    elif predictions.key is None:
-        sender.send(topic, json_messages(predictions), partition=predictions.partition)
-    else:
-        keys = Spans.of([key.encode() for key in predictions.key.tolist()])
-        sender.send(topic, json_messages(predictions), keys)
 
 
 def _headers(reject: Reject, options: ConsumeOptions) -> list[tuple[str, bytes]]:

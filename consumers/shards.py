@@ -86,7 +86,7 @@ def restore(
 
 
 def rehearse(job: Job) -> None:
-    """Compile or load the model's kernels, which a standby should not leave until it is needed."""
+    """Compile or load the model's kernels, so that taking over does not wait for them."""
     engine = Engine(Job(target="y", model=job.model, key=job.key and "key"))
     values = Spans.of([b'{"key": 0, "x": 0, "y": 0}'])
     engine.feed(replace(without_messages(np.zeros(1, np.int64)), values=values))

@@ -77,7 +77,7 @@ class StateDir:
         """Outputs go first: a crash between the two steps repeats them, and loses none."""
         (checkpoint,) = checkpoints
         if self._sender is not None:
-            send_outputs(self._sender, self._options, checkpoint.unsent)
+            send_outputs(self._sender, self._options, checkpoint)
             self._sender.flush()
         with _explained(self._folder), self._database as database:
             for name, value in checkpoint.changes.items():

@@ -128,7 +128,18 @@ class StateTopic:
             self.close()
             self._pulse()
             self._sender = open_sender(self._connection, f"{self._options.group_id}-{shard}")
-            self._sender.producer.init_transactions()
+            try:
+                self._sender.producer.init_transactions()
+            except errors.TransactionalIdAuthorizationFailedError as error:
+                raise UserError(
+                    f"Kafka refuses transactional ids that start with '{self._options.group_id}-'. "
+                    "Allow them, or use --state-dir."
+                ) from error
+            except errors.KafkaTimeoutError as error:
+                raise errors.KafkaTimeoutError(
+                    "no transaction coordinator answered (on fewer than three brokers, lower "
+                    "transaction.state.log.replication.factor and .min.isr, or use --state-dir)"
+                ) from error
 
     def marks(self) -> dict[int, Mark]:
         """By shard, for those that the group has offsets of."""
@@ -163,7 +174,7 @@ class StateTopic:
         sender, producer, options = self._sender, self._sender.producer, self._options
         producer.begin_transaction()
         for checkpoint in checkpoints:
-            send_outputs(sender, options, checkpoint.unsent)
+            send_outputs(sender, options, checkpoint)
             self._send_state(sender, checkpoint)
         sender.flush()  # raises if any record failed, which commit_transaction might not
         # The broker refuses these offsets, and so all the rest, from a member it has dropped.

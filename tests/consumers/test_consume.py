@@ -198,6 +198,14 @@ def test_a_state_topic_that_would_age_out_or_is_another_group_s_is_refused(broke
         run_to_end(broker, topic, group=f"{topic}-b", state_topic=f"{topic}-a-state")
 
 
+def test_a_topic_that_appears_just_after_the_start_is_waited_for(broker, caplog, tmp_path):
+    topic = f"late-{tmp_path.name}"
+    with Running(broker, topic) as running:
+        running.wait_for(lambda: "does not exist" in caplog.text)
+        send(broker, broker.create_topic(topic), events(5))
+        running.wait_to_learn(5)
+
+
 def test_an_absent_topic_or_checkpoint_is_named(broker, tmp_path):
     with pytest.raises(UserError, match="Topic 'absent' does not exist"):
         run_to_end(broker, "absent")
