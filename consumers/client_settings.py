@@ -48,6 +48,7 @@ TYPES: dict[str, type] = {
     **{name: type(value) for name, value in DEFAULTS.items() if type(value) in (bool, int, str)},
     **dict.fromkeys(("api_version", "group_instance_id", "proxy_url"), str),
 }
+del TYPES["max_poll_records"]  # we poll whole fetches
 
 
 def settings_for(client: Any, connection: Connection, tuning: dict[str, Any]) -> dict[str, Any]:

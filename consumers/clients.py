@@ -18,6 +18,7 @@ from .connection import Connection
 from .network import Manager
 
 FENCING_VERSION = (2, 5)
+BAD_SETTINGS = (errors.KafkaConfigurationError, errors.UnrecognizedBrokerVersion, ValueError)
 
 TUNING = {
     "client_id": "stream-lms",
@@ -60,13 +61,17 @@ def ensure_topic(
     problem = errors.for_code(found["error_code"])
     if problem is errors.UnknownTopicOrPartitionError:
         shape = {"num_partitions": partitions, "configs": configs or {}}
-        (created,) = admin.create_topics({topic: shape}, raise_errors=False)["topics"]
+        absent = f"Topic {topic!r} does not exist and cannot be created"
+        try:
+            (created,) = admin.create_topics({topic: shape}, raise_errors=False)["topics"]
+        except errors.IncompatibleBrokerVersion:
+            raise UserError(f"{absent} on a cluster older than Kafka 2.4.") from None
         problem = errors.for_code(created["error_code"])
         if problem not in (errors.NoError, errors.TopicAlreadyExistsError):
             reason = created["error_message"] or problem.description
-            raise UserError(f"topic {topic!r} does not exist and cannot be created: {reason}")
+            raise UserError(f"{absent}: {reason}")
     elif problem is not errors.NoError and not problem.retriable:
-        raise UserError(f"cannot use topic {topic!r}: {problem.description}")
+        raise UserError(f"Cannot use topic {topic!r}: {problem.description}")
     admin.wait_for_topics([topic])
     return len(admin.describe_topics([topic])[0]["partitions"])
 
@@ -87,7 +92,7 @@ def _connect(client: Any, connection: Connection, tuning: dict[str, Any]) -> Any
                 "and whether this port takes TLS or a login"
             ) from None
         if config.get("transactional_id") and manager.broker_version < FENCING_VERSION:
-            raise UserError("exactly-once state needs Kafka 2.5 or newer: use --state-dir")
+            raise UserError("Exactly-once state needs Kafka 2.5 or newer: use --state-dir.")
         return opened[0]
 
     try:
@@ -95,6 +100,6 @@ def _connect(client: Any, connection: Connection, tuning: dict[str, Any]) -> Any
     except BaseException as error:
         for left_open in opened:
             left_open.close()
-        if isinstance(error, errors.KafkaConfigurationError | errors.UnrecognizedBrokerVersion):
-            raise UserError(f"the client settings cannot be used: {error}") from None
+        if isinstance(error, BAD_SETTINGS) and not isinstance(error, UserError):
+            raise UserError(f"The client settings cannot be used: {error}") from None
         raise

@@ -46,6 +46,8 @@ class Manager(KafkaConnectionManager):  # type: ignore[misc]
             return f"refused the TLS handshake ({cause.reason}): see --tls-cert"
         if TLS_ALERT_AS_LENGTH in str(error):
             return "expects TLS: add --tls"
+        if "Unable to decode response" in str(error):  # librdkafka's embedded cluster, for one
+            return "cannot agree on a protocol version: try --client-setting api_version=2.3"
         return None
 
     async def _build_transport(self, node: Any, **options: Any) -> Any:

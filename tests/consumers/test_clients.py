@@ -71,6 +71,9 @@ def test_the_embedded_cluster_works_but_is_refused_for_transactions():
     assert_round_trip(connection, "embedded")
     with pytest.raises(UserError, match="--state-dir"):
         clients.producer(connection, transactional_id="any")
+    with clients.admin(connection) as admin, pytest.raises(UserError, match="cannot be created"):
+        clients.ensure_topic(admin, "absent")
+    assert "api_version=2.3" in refusal(Connection(bootstrap=connection.bootstrap))
 
 
 def refusal(connection, build=clients.admin):
@@ -155,6 +158,12 @@ def test_mistakes_are_named_without_their_values(options, said):
     with pytest.raises(UserError, match=said) as caught:
         settings(**options)
     assert "hidden" not in str(caught.value)
+
+
+@pytest.mark.parametrize("given", [{"client_dns_lookup": "no"}, {"request_timeout_ms": "1"}])
+def test_settings_that_the_client_refuses_are_a_users_mistake(broker, given):
+    connection = Connection(bootstrap=broker.bootstrap, client_setting=given)
+    assert next(iter(given)) in refusal(connection, clients.consumer)
 
 
 def test_ensure_topic_creates_once_and_names_a_refusal(broker):
