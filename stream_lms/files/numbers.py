@@ -100,6 +100,5 @@ def _bare(cells: pa.Array, unit: Unit) -> pa.Array:
     cells = _tidied(cells)
     if unit == Unit():
         return cells
-    return pc.replace_substring_regex(
-        cells, rf"^(-?)\Q{unit.before}\E(.*)\Q{unit.after}\E$", r"\1\2"
-    )
+    before, after = re.escape(unit.before), re.escape(unit.after)
+    return pc.replace_substring_regex(cells, f"^(-?){before}(.*){after}$", r"\1\2")

@@ -126,6 +126,8 @@ def test_columns_name_a_headerless_file_or_replace_a_header(read):
         (["$1,200.50", "-$3.00"], [1200.5, -3]),
         (["12.5 kg", "3 kg"], [12.5, 3]),
         (["45%", "7.5%"], [45, 7.5]),
+        (["1 m\\E", "2 m\\E"], [1, 2]),
+        (["21 °C", "-3,5 °C"], [21, -3.5]),
         (["1", "NA", "", "n/a", "None", "?", "2"], [1, None, None, None, None, None, 2]),
         (["1.5", "inf", "-Infinity", "1e999"], [1.5, math.inf, -math.inf, math.inf]),
         (["TRUE", "false", ""], [True, False, None]),
