@@ -16,12 +16,13 @@ from .adaptive_members import (
     members_of,
     nth,
     replace_outdated_base,
+    within,
 )
 from .adaptive_mix import fold, learn_mix, mix_of, recall, restart_mix
 from .compiling import kernel
-from .core import LARGEST, core_of, row_of
+from .core import LARGEST, core_of, row_of, start_over
 from .guard import suspects_of
-from .lanes import Vector, dot, larger, smaller, total
+from .lanes import LANES, Vector, dot, larger, smaller, total
 from .state import Model, section
 
 PROMPT, SHIFT, DISTANCE, LATENESS = range(4)  # entries of `notes`
@@ -56,8 +57,8 @@ def predict_adaptive(model: Model) -> float:
 def learn_adaptive(model: Model, target: float, weight: float) -> None:
     """`predict_adaptive` must have seen the same row."""
     members, left, x = members_of(model), forecast_of(model), row_of(model).x
-    rest = target - dot(core_of(model).weights, x, model.width)
-    rest, forecasts = larger(smaller(rest, LARGEST), -LARGEST), left.members[nth(0)]
+    rest = within(target - dot(core_of(model).weights, x, model.width), LARGEST)
+    forecasts = left.members[nth(0)]
     # Only relative weights count, so the ridges and rates below are in rows.
     members.rows += 1.0
     members.mean_weight += (weight - members.mean_weight) / members.rows
@@ -69,9 +70,14 @@ def learn_adaptive(model: Model, target: float, weight: float) -> None:
     learn_members(model, rest, rest - forecasts, weight, mix_of(model).shares[nth(0)])
     if replace_outdated_base(model):
         restart_mix(model)
-    recall(model, rest, rest - dot(members.weights[0], x, model.width), smaller(weight, 1.0))
+    residual = within(rest - dot(members.weights[0], x, model.width), LARGEST)
+    recall(model, rest, residual, smaller(weight, 1.0))
     fold(model)
     track_moves(model, left.notes[DISTANCE])
+    # Scales that lurch by a hundred orders of magnitude can overflow the factors.
+    for member in range(LANES):
+        if not abs(members.weights[member][0]) < 1e300:
+            start_over(model)
 
 
 @kernel

@@ -16,16 +16,16 @@ from .adaptive_members import (
     members_of,
     rate_of,
 )
-from .adaptive_mix import LATE, PROMPT, RECALLED, mix_of
+from .adaptive_mix import EARLIER_RESIDUAL, LATE, PROMPT, RECALLED, RESIDUAL, mix_of
 from .compiling import inlined, kernel
 from .core import row_of
-from .lanes import LANES, Lanes, Vector, blocks, lanes, larger, root, smaller, total
+from .lanes import LANES, Lanes, Vector, blocks, lanes, larger, root, smaller, total, where
 from .state import Model, section
 
 LATEST = 48.0  # rows between copies
 SATURATION = 6.0  # usual steps, past which one feature's move says little more
 NEAR, FAR = 1.0, 3.0  # standard deviations above the usual distance
-WORTHWHILE = 1.05  # the late loss over the prompt one
+PERSISTENT = 3.0  # standard errors
 LATE_ODDS = 3.0  # how much a gain on late rows counts beside a loss on prompt ones
 
 
@@ -33,6 +33,7 @@ class Lateness:
     copy_age: float
     usual_distance: float
     distance_variance: float
+    persistence: float  # the mean product of successive residuals' signs
     shift_power: float  # the mean square of the late prediction minus the prompt one
     alarm_power: float  # and of the part of it that prompt rows called for
     alarm_merit: float  # the mean of that part times the error
@@ -62,8 +63,9 @@ def distance(model: Model) -> float:
 @inlined
 def lateness(model: Model, far: float) -> float:
     """From 0, for a row that looks like the next one, to 1."""
-    late, loss = lateness_of(model), mix_of(model).lasting_loss
-    if row_of(model).wide or loss[LATE] <= WORTHWHILE * loss[PROMPT]:
+    late, rows = lateness_of(model), smaller(members_of(model).rows, 1.0 / LASTING)
+    # With no sign that errors persist, being late costs nothing.
+    if row_of(model).wide or late.persistence * root(rows) <= PERSISTENT:
         return 0.0
     surprise = (far - late.usual_distance) / (root(late.distance_variance) + 1e-9)
     return smaller(larger((surprise - NEAR) / (FAR - NEAR), 0.0), 1.0)
@@ -100,6 +102,8 @@ def track_moves(model: Model, far: float) -> None:
     late, mix, x = lateness_of(model), mix_of(model), row_of(model).x
     rate = rate_of(model, LASTING, 1.0)
     deviation = far - late.usual_distance + TINY
+    agree = (mix.recalled[RESIDUAL] > 0.0) == (mix.recalled[EARLIER_RESIDUAL] > 0.0)
+    late.persistence += rate * (where(agree, 1.0, -1.0) - late.persistence)
     late.usual_distance += rate * deviation
     late.distance_variance += rate * ((1.0 - rate) * deviation * deviation - late.distance_variance)
     for j in blocks(model.width):

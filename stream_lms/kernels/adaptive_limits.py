@@ -15,8 +15,9 @@ from .state import Model, section
 
 # In squared standard deviations of a feature.
 ORDINARY, CREDIBLE = 6.0**2, 100.0**2
+CONVINCING_ROWS = 100.0  # a weight that needs more to show is too weak to follow far
 DOUBT = 0.2  # the variance of an extrapolation that is tolerated, over the target's
-PROVEN = 0.2  # five votes in a row
+PROVEN, FADING = 0.2, 0.9995  # five votes in a row; what is left of them after a row
 
 
 class Bounds:
@@ -43,13 +44,13 @@ def tame(model: Model, tamed: Vector) -> None:
         score = where(variance > CONSTANT, deviation * deviation / variance, 0.0)
         if any_of(score > ORDINARY):
             noise = members.loss[0] + 1e-12 * members.spread + TINY_SQUARE
-            precision = smaller(members.rows, MEMORY) / noise
             # Correlated errors, which show as a gap between the losses, overstate significance.
             independence = smaller(loss[PROMPT] / (loss[LATE] + TINY_SQUARE), 1.0)
             weight = members.weights[0][j] + core_of(model).weights[j]
-            significance = weight * variance * weight * precision * independence * independence
+            significance = weight * variance * weight / noise * independence * independence
+            significance *= smaller(members.rows, CONVINCING_ROWS)
             limit = larger(smaller(significance * significance, CREDIBLE), ORDINARY)
-            limit = larger(DOUBT * precision * members.spread, limit)
+            limit = larger(DOUBT * smaller(members.rows, MEMORY) * members.spread / noise, limit)
             tamed[j] = where(score > limit, scales.centre[j] + deviation * (limit / score), x[j])
 
 
@@ -71,8 +72,9 @@ def vote_on_bounds(model: Model, prediction: float, target: float) -> None:
     for side in range(2):
         extreme = bounds.extreme[side] if members.rows > 1.0 else target
         crossing = extreme - prediction
-        if members.spread and crossing > 0.0 and crossing * crossing > 1e-4 * members.spread:
+        if members.spread and crossing > 0.0 and crossing * crossing > 1e-3 * members.spread:
             vote = where(extreme - target < 0.5 * crossing, 1.0, -3.0)
             bounds.votes[side] += 0.05 * (vote - bounds.votes[side])
+        bounds.votes[side] = FADING * bounds.votes[side] + TINY_SQUARE
         bounds.extreme[side] = smaller(extreme, target)
         prediction, target = -prediction, -target

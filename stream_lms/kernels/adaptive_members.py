@@ -22,6 +22,7 @@ from .lanes import (
     Block,
     Lanes,
     Matrix,
+    Number,
     Vector,
     any_of,
     blocks,
@@ -49,6 +50,7 @@ OUTDATED, PATIENCE = 3.0, 1000.0  # the base's loss over member 1's, and for how
 RETAINED = 100.0  # rows' worth of each feature that the base never forgets
 STEPS = (0.005, 0.1, 0.05, 0.5)  # of the way to the row's own solution, past `NARROW`
 RECENT, LASTING = 0.01, 0.002  # rates of running means
+YOUTH = 2.0  # a young model's running means weigh its nth row by n to the power YOUTH - 1
 HUBER = 3.0  # root-mean-square errors, past which an error pulls no harder
 TINY, TINY_SQUARE = 1e-150, 1e-300  # keep what decays out of the slow subnormal range
 
@@ -114,10 +116,17 @@ def nth(number: int) -> Block:
 
 
 @inlined
+def within(value: Number, limit: float) -> Number:
+    return larger(smaller(value, limit), -limit)
+
+
+@inlined
 def rate_of(model: Model, least: float, weight: float) -> float:
-    """The rate of a running mean of errors: a plain mean at first. The first row has no error."""
+    """The rate of a running mean of errors, which falls to `least`. The first row has no error."""
     rows = members_of(model).rows
-    return where(rows > 1.0, smaller(weight * larger(1.0 / (rows - 1.0), least), 1.0), 0.0)
+    return where(
+        rows > 1.0, smaller(weight * larger(YOUTH / (rows + YOUTH - 2.0), least), 1.0), 0.0
+    )
 
 
 @inlined
@@ -136,7 +145,7 @@ def forecast(weights: Matrix, x: Vector, width: int) -> Lanes:
         third += weights[2][j] * x[j]
         fourth += weights[3][j] * x[j]
     sums = four(total(first), total(second), total(third), total(fourth))
-    return larger(smaller(sums, LARGEST), -LARGEST)
+    return within(sums, LARGEST)
 
 
 @kernel

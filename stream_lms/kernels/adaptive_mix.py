@@ -17,6 +17,7 @@ from .adaptive_members import (
     LASTING,
     RECENT,
     TINY_SQUARE,
+    YOUTH,
     OneBlock,
     four,
     huber_weight,
@@ -24,6 +25,7 @@ from .adaptive_members import (
     members_of,
     nth,
     rate_of,
+    within,
 )
 from .compiling import inlined, kernel
 from .lanes import LANES, Lanes, Vector, blocks, lane, lanes, larger, smaller, total, where
@@ -78,11 +80,12 @@ def learn_mix(model: Model, now: Lanes, late: Lanes, target: float, weight: floa
             fresh, stale = mix.recalled[k - OTHERS], mix.late_recalled[k - OTHERS]
         terms[nth(k)] = four(fresh, fresh, stale, stale) - where(k < FROM_BASE, 1.0, 0.0) * base
         errors = errors - mix.coefficients[nth(k)] * terms[nth(k)]
-    squares = smaller(errors * errors, 1e220) + TINY_SQUARE
+    squares = errors * errors + TINY_SQUARE
     mix.recent_loss[first] += rate_of(model, RECENT, weight) * (squares - mix.recent_loss[first])
     mix.lasting_loss[first] += rate_of(model, LASTING, weight) * (squares - mix.lasting_loss[first])
     loss = mix.recent_loss[first]
-    forgetting, pull = four(*FORGETTING), weight * huber_weight(errors, loss)
+    forgetting = smaller(four(*FORGETTING), 1.0 - (YOUTH - 1.0) / (members_of(model).rows + YOUTH))
+    pull = weight * huber_weight(errors, loss)
     mix.mass[first] = forgetting * mix.mass[first] + pull
     row = mix.gram
     for k in range(TERMS):
@@ -106,7 +109,7 @@ def _sweep(model: Model, noise: Lanes) -> None:
         for i in range(k):
             rest -= mix.gram[nth(row + i)] * mix.coefficients[nth(i)]
         coefficient = rest / (stiffening * mix.gram[nth(row + k)] + ridge * noise)
-        mix.coefficients[nth(k)] = where(abs(coefficient) > 1e-50, coefficient, 0.0)
+        mix.coefficients[nth(k)] = where(abs(coefficient) > 1e-50, within(coefficient, 10.0), 0.0)
 
 
 @kernel
