@@ -16,6 +16,7 @@ from .. import snapshots
 from ..arrays import Floats
 from ..errors import SnapshotError, UserError
 from ..kernels.core import Core
+from ..kernels.intervals import interval_settings
 from ..kernels.loop import DENSE
 from ..snapshots import Snapshot, StrPath
 from .bank import Bank
@@ -23,7 +24,7 @@ from .diagnosis import diagnose
 from .diagnostics import Diagnostics
 from .frames import Table, canonical, checked, number, numbers
 from .parameters import within
-from .uncertainty import Uncertainty, interval_settings
+from .uncertainty import Uncertainty
 
 Features = Mapping[Any, Any]
 _STORED_KINDS = ("AdaptiveRegressor", "L1Regressor", "LMSRegressor", "RLSRegressor")
@@ -45,7 +46,8 @@ class LinearModel(Uncertainty, base.Regressor):
         vars(self).update({name: value for name, value in arguments.items() if name != "self"})
         within("max_features", self.max_features)
         self.slot = 0
-        settings = self._settings() | interval_settings(self.confidence)
+        confidence = within("confidence", self.confidence, 0.5, 0.999, "[]")
+        settings = self._settings() | interval_settings(confidence)
         self.bank = Bank(settings, self.max_features, self._past_max_features)
 
     def _settings(self) -> dict[str, float]:

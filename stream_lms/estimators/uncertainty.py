@@ -4,25 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
-from ..arrays import Floats
+import numpy as np
+
+from ..arrays import Floats, Ints
 from ..kernels.driver import Output
 from ..kernels.intervals import Interval as Calibration
+from ..kernels.intervals import widen
 from .bank import Bank
 from .frames import Table
-from .parameters import within
 
 if TYPE_CHECKING:
     from river import conf, proba
-
-
-def interval_settings(confidence: float) -> dict[str, float]:
-    confidence = within("confidence", confidence, 0.5, 0.999, "[]")
-    # Until misses say otherwise, errors are taken to be Gaussian.
-    multiplier = NormalDist().inv_cdf(0.5 + confidence / 2) * math.sqrt(math.pi / 2)
-    return {"miss_rate": 1 - confidence, "first_multiplier": multiplier}
 
 
 class Uncertainty:
@@ -69,3 +63,14 @@ class Uncertainty:
         table = Table(X)
         outputs = self._outputs_many(table, y, w, Output.UPPER + 1)
         return table.like(dict(zip(("prediction", "lower", "upper"), outputs.T, strict=True)))
+
+    def widen_for_late_labels(self, served: Floats, targets: Floats, slots: Ints) -> Floats:
+        """Intervals for events whose labels come late, which miss by more than the next row does.
+
+        `served` has `Output`'s first columns. A row with a NaN target is an event, and is given a
+        wider interval. Any other is a label, with its event's outputs from before widening.
+        """
+        served = np.array(served[:, : Output.UPPER + 1], order="C")
+        state = [self.bank.field(f"Interval.late_{name}") for name in ("labels", "widening")]
+        widen(served, targets, slots, 1.0 - self.confidence, *state)
+        return served

@@ -8,10 +8,12 @@ and run in streaks, so each level of prediction and sign of the last error has i
 
 from __future__ import annotations
 
-from math import log1p
+from math import exp, pi, sqrt
+from statistics import NormalDist
 from typing import Annotated
 
-from .compiling import inlined, kernel
+from ..arrays import Floats, Ints
+from .compiling import entry, inlined, kernel
 from .core import LARGEST, core_of
 from .lanes import Vector, blocks, larger, smaller, where
 from .state import Model, section
@@ -19,7 +21,6 @@ from .state import Model, section
 LEVELS = 6
 BLOCK = 32.0  # rows; whatever needs a division is done once a block
 RECENT, CELL_RATE, COMMON_RATE = 0.1, 0.04, 0.02  # a row
-CELL_DECAY = log1p(2 * CELL_RATE) / 2  # what undoes a miss, which compounds
 LASTING = 0.1  # a block
 ODD = 5.0  # a block's errors over the usual ones, or under them
 NOISE_MEMORY = 4096.0  # rows
@@ -29,7 +30,8 @@ Cells = Annotated[Vector, lambda plan: (4 * LEVELS,)]
 
 
 class IntervalSettings:
-    miss_rate: float
+    common_decay: float
+    cell_decay: float
     first_multiplier: float
 
 
@@ -45,6 +47,8 @@ class Interval:
     levels_per_unit: float
     noise_variance: float
     noise_rows: float
+    late_labels: float
+    late_widening: float  # its logarithm
     cells: Cells  # by level, sign and side
 
 
@@ -64,6 +68,17 @@ interval_of = section(Interval)
 block_of = section(BlockSums)
 
 
+def interval_settings(confidence: float) -> dict[str, float]:
+    miss_rate = 1 - confidence
+    # Until misses say otherwise, errors are Gaussian. `_scale` adds up four mean errors.
+    multiplier = NormalDist().inv_cdf(1 - miss_rate / 2) * sqrt(pi / 2) / 4
+    return {
+        "first_multiplier": multiplier,
+        "common_decay": (1 + COMMON_RATE) ** -miss_rate,
+        "cell_decay": (1 + 2 * CELL_RATE) ** (-miss_rate / 2),
+    }
+
+
 @inlined
 def _cell(model: Model, prediction: float) -> Vector:
     interval = interval_of(model)
@@ -76,7 +91,7 @@ def _cell(model: Model, prediction: float) -> Vector:
 def _scale(model: Model) -> float:
     interval = interval_of(model)
     recent = interval.recent_error
-    return interval.multiplier * larger(0.75 * interval.usual_error + 0.25 * recent, 0.5 * recent)
+    return interval.multiplier * (recent + larger(3.0 * interval.usual_error, recent))
 
 
 @inlined
@@ -88,27 +103,23 @@ def bounds(model: Model, prediction: float) -> tuple[float, float]:
 @inlined
 def calibrate(model: Model, prediction: float, error: float, noise_share: float) -> None:
     """Score the row's interval. `noise_share` of the error's variance is not the weights' doing."""
-    interval, block = interval_of(model), block_of(model)
-    cell, scale, rate = (
-        _cell(model, prediction),
-        _scale(model),
-        interval_settings_of(model).miss_rate,
-    )
-    lower, upper = cell[0], cell[1]
-    cell[0], cell[1] = lower * (1.0 - CELL_DECAY * rate), upper * (1.0 - CELL_DECAY * rate)
-    interval.multiplier *= 1.0 - COMMON_RATE * rate
-    if (error > scale * upper) | (error < -scale * lower):
+    interval, block, size = interval_of(model), block_of(model), abs(error)
+    cell, side, offset = _cell(model, prediction), int(error > 0.0), prediction - interval.centre
+    if size > _scale(model) * cell[side]:
         # Each side then misses in proportion to its length, which keeps a skewed interval short.
-        cell[int(error > 0.0)] += CELL_RATE * (lower + upper)
+        cell[side] += CELL_RATE * (cell[0] + cell[1])
         interval.multiplier *= 1.0 + COMMON_RATE
-    # A lone spike says little about the next error. Two in a row are believed.
-    size = smaller(abs(error), 30.0 * larger(interval.usual_error, abs(interval.last_error)))
-    interval.recent_error += RECENT * (size + TINY - interval.recent_error)
+        # A lone spike says little about the next error. Two in a row are believed.
+        size = smaller(size, 30.0 * larger(interval.usual_error, abs(interval.last_error)))
+    interval.multiplier *= interval_settings_of(model).common_decay
+    decay = interval_settings_of(model).cell_decay
+    cell[0], cell[1] = decay * cell[0], decay * cell[1]
+    interval.recent_error += RECENT * (size - interval.recent_error)
     interval.last_error = error
     block.errors += size
     block.squares += noise_share * size * size
-    block.offsets += prediction - interval.centre
-    block.distances += abs(prediction - interval.centre)
+    block.offsets += offset
+    block.distances += abs(offset)
     block.left -= 1.0
     if block.left <= 0.0:
         _settle(model)
@@ -116,8 +127,8 @@ def calibrate(model: Model, prediction: float, error: float, noise_share: float)
 
 @kernel
 def _settle(model: Model) -> None:
-    interval, block = interval_of(model), block_of(model)
-    rows, first = larger(block.rows, 1.0), interval_settings_of(model).first_multiplier
+    interval, block, settings = interval_of(model), block_of(model), interval_settings_of(model)
+    rows, first = larger(block.rows, 1.0), settings.first_multiplier
     size, square, usual = block.errors / rows, block.squares / rows, interval.usual_error
     if not usual:  # the first error had nothing to be measured against
         size = interval.recent_error = abs(interval.last_error)
@@ -168,3 +179,24 @@ def error_variance(model: Model, leverage: float) -> float:
     if leverage > LARGEST:  # nothing is known but the size of the targets
         return variance + core.target_mean * core.target_mean
     return variance * (1.0 + leverage)
+
+
+@entry
+def widen(
+    served: Floats, targets: Floats, slots: Ints, miss_rate: float, labels: Floats, widening: Floats
+) -> None:
+    """Widen, in place, the rows of (prediction, lower, upper) that have no target yet.
+
+    A row with a target is a late label, and holds its event's interval from before widening.
+    Scoring that against today's factor, not the one served, is stable however long the delay.
+    """
+    for row in range(len(served)):
+        slot, prediction = slots[row], served[row, 0]
+        half = 0.5 * (served[row, 2] - served[row, 1]) * exp(widening[slot])
+        if targets[row] != targets[row]:
+            served[row, 1], served[row, 2] = prediction - half, prediction + half
+        elif half:
+            labels[slot] += 1.0
+            missed = abs(targets[row] - prediction) > half
+            step = larger(0.01, 1.0 / sqrt(labels[slot] + 10.0)) * (missed - miss_rate)
+            widening[slot] = smaller(larger(widening[slot] + step, 0.0), 7.0)

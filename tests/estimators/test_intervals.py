@@ -134,3 +134,19 @@ def test_rls_is_less_sure_far_from_its_data():
         expected = 0.1 * np.sqrt(1 + x @ np.linalg.solve(rows.T @ rows, x))
         sigma = model.predict_dist_one(dict(enumerate(x[1:]))).sigma
         assert sigma == pytest.approx(expected, rel=0.04)
+
+
+def test_intervals_are_widened_to_hold_targets_whose_labels_come_late():
+    X, clean, noise = base_stream(10_000)
+    y = clean + noise + np.sin(np.arange(len(X)) / 40)  # the last label says much about the next
+    rows = np.column_stack([np.arange(len(X) - 25), np.arange(25, len(X))]).ravel()
+    targets, model = y[rows], make("AdaptiveRegressor")
+    targets[1::2] = np.nan
+    served = model.predict_interval_learn_many(X[rows], targets)
+    served[50::2], served[:50:2] = served[1:-50:2], 0  # a label holds what its event was served
+    widened = model.widen_for_late_labels(served, targets, np.zeros(len(rows), np.int64))
+    before, after = (
+        np.mean((s[1::2, 1] <= y[25:]) & (y[25:] <= s[1::2, 2])) for s in (served, widened)
+    )
+    assert before < 0.8
+    assert after == pytest.approx(0.95, abs=0.02)
