@@ -74,7 +74,7 @@ class Journal:
     """Numbered records, of which a checkpoint writes only those that changed.
 
     Changed records are packed into fresh pages, and the latest copy of a record counts. A page is
-    deleted when none of its copies counts. When over a third of all copies are stale, or the pages
+    deleted when none of its copies counts. When over a fifth of all copies are stale, or the pages
     are too many, the emptiest are folded into the next write.
     """
 
@@ -133,7 +133,7 @@ class Journal:
         enough = 2 * live // per_page + SPARE_PAGES
         crowded = sum(page.live > 0 for page in self._pages.values()) > enough + SPARE_PAGES
         for number, page in sorted(self._pages.items(), key=lambda item: item[1].live):
-            if page.live and 2 * stale <= live and not (crowded and len(self._pages) > enough):
+            if page.live and 4 * stale <= live and not (crowded and len(self._pages) > enough):
                 break
             stale -= len(page.records) - page.live
             del self._pages[number]

@@ -88,7 +88,7 @@ def test_checkpoints_cost_what_changed_and_stored_state_stays_bounded():
     assert np.mean(written) < 30 * whole / keys
     for _ in range(30):
         feed(rng.integers(keys, size=500))
-        assert sum(map(len, pages.values())) < 1.7 * whole
+        assert sum(map(len, pages.values())) < 1.4 * whole
     assert len(pages) < 100 + 5 * whole / 500_000
     assert model_bytes(Engine.restore(None, pages)) == model_bytes(learner)
 
