@@ -28,7 +28,7 @@ log = logging.getLogger("stream_lms.demo")
 
 # Slow enough that a scrape every five seconds sees each stage.
 FEED_SPEED = 0.1
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 300  # the first wait includes compilation
 OUTPUT_TOPIC = "predictions"
 
 
