@@ -106,8 +106,8 @@ class Shard:
         self.status = self._status()  # as of the last checkpoint, so that no counter falls back
 
     def saved_offset(self, partition: TopicPartition) -> int | None:
-        manifest = self._ledger.manifest
-        return manifest and manifest.offsets.get(partition.topic, {}).get(partition.partition)
+        saved = self._ledger.manifest.offsets if self._ledger.manifest else {}
+        return saved.get(partition.topic, {}).get(partition.partition)
 
     def start_at(self, offsets: dict[TopicPartition, int]) -> None:
         """Records skipped as lost are worth a checkpoint; an unread partition's start is not."""

@@ -198,7 +198,7 @@ class StateTopic:
 
 
 def _marked_offsets(checkpoints: Sequence[Checkpoint]) -> dict[TopicPartition, OffsetAndMetadata]:
-    marked = {}
+    marked: dict[TopicPartition, OffsetAndMetadata] = {}
     for checkpoint in checkpoints:
         mark = msgspec.json.encode(Mark(checkpoint.sequence, checkpoint.key_hashes)).decode()
         marked |= {p: OffsetAndMetadata(at, mark, -1) for p, at in checkpoint.offsets.items()}

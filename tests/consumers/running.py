@@ -165,7 +165,15 @@ class Process:
         (self.port,) = free_ports(1)
         self.log = log
         where = ["--bootstrap", broker.bootstrap, "--topic", topic, "--metrics-port", self.port]
-        command = [sys.executable, "-m", "stream_lms.consumers", "consume", *where, "--json", *arguments]
+        command = [
+            sys.executable,
+            "-m",
+            "stream_lms.consumers",
+            "consume",
+            *where,
+            "--json",
+            *arguments,
+        ]
         with log.open("a") as errors:
             self.popen = subprocess.Popen(map(str, command), stdout=subprocess.PIPE, stderr=errors)
 
