@@ -73,7 +73,7 @@ def command(
 
 @command(None, show_summary, demo=(DemoOptions,))
 def demo(values: Values) -> Result:
-    """Watch a model learn a simulated sensor feed, through an embedded broker."""
+    """Watch a model learn a simulated sensor feed."""
     from .demo import demo
 
     return demo(build(DemoOptions, values))
