@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from math import hypot
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ from river import base
 
 from ..arrays import Floats, Ints
 from ..errors import LimitError, UserError
-from ..estimators.frames import Table, canonical, number, numbers
+from ..estimators.bank import Bank
+from ..estimators.frames import Table, canonical, checked, numbers
 from ..kernels.core import LARGEST
 from .columns import ColumnBasis
 
@@ -37,10 +39,19 @@ class Basis(base.Transformer):
 
 def joined(table: Table, kept: Sequence[Hashable], names: Sequence[Hashable], new: Floats) -> Any:
     """The kept columns and then the new ones, in the caller's type of table."""
-    if table.frame is not None:
-        columns = {name: table.column(name) for name in kept}
-        return table.like(columns | dict(zip(names, new.T, strict=True)))
-    return np.hstack([table.array[:, np.array(kept)], new]) if kept else new
+    if table.frame is None:
+        return np.hstack([table.array[:, np.array(kept)], new]) if kept else new
+    import narwhals
+
+    replaced, native = set(names), table.frame.to_native()
+    kept = [name for name in kept if name not in replaced]
+    if table.frame.implementation.is_pandas_like():
+        pandas = narwhals.get_native_namespace(table.frame)
+        added = pandas.DataFrame(new, index=native.index, columns=names, copy=False)
+        return pandas.concat([native[kept], added], axis=1) if kept else added
+    added = table.like(dict(zip(names, np.ascontiguousarray(new.T), strict=True)))
+    parts = [table.frame.select(kept)] * bool(kept) + [narwhals.from_native(added)] * bool(names)
+    return narwhals.concat(parts, how="horizontal").to_native() if parts else added
 
 
 class Plan(NamedTuple):
@@ -65,7 +76,7 @@ class NumericBasis(Basis):
     def _prepare(
         self, chosen: list[Hashable]
     ) -> tuple[Sequence[Hashable], Callable[[Floats, bool], Floats]]:
-        """The new features' names, and the function from values (and whether to learn) to them."""
+        """The new features' names, and the function that makes them, or only learns the values."""
         raise NotImplementedError
 
     def __getstate__(self) -> dict[str, Any]:
@@ -86,16 +97,23 @@ class NumericBasis(Basis):
 
     def _read_one(self, x: Features) -> tuple[Plan, Floats]:
         plan = self._plan(tuple(x))
-        return plan, np.array([[number(x.get(k, 0.0), "feature", k) for k in plan.chosen]])
+        values = [x.get(key, 0.0) for key in plan.chosen]
+        try:
+            if hypot(*values) <= LARGEST:  # all plain numbers, which is quick to tell
+                return plan, np.array([values], np.float64)
+        except (TypeError, OverflowError):
+            pass
+        return plan, np.array([[*checked(dict(zip(plan.chosen, values, strict=True))).values()]])
 
     def _read_many(self, table: Table) -> tuple[Plan, Floats]:
         chosen = self._chosen_in(table)
         values = np.empty((table.rows, len(chosen)))
-        for at, name in enumerate(chosen):
-            values[:, at] = numbers(table.column(name), "feature", name)
-        if (beyond := np.abs(values) > LARGEST).any():
-            row, at = np.argwhere(beyond)[0]
-            number(float(values[row, at]), f"in row {row}, feature", chosen[at])
+        if chosen == list(table.names):
+            values[:] = table.floats()
+        else:
+            for at, name in enumerate(chosen):
+                values[:, at] = numbers(table.column(name), "feature", name)
+        Bank.check(values, None, 1.0, chosen)
         return self._plan(tuple(table.names)), values
 
     def transform_one(self, x: Features) -> dict[Any, Any]:
@@ -136,9 +154,9 @@ class PerColumn(NumericBasis):
         def expand(values: Floats, learn: bool) -> Floats:
             if learn and lent:
                 known.update(lent)
-            rows, out = len(values), np.empty((values.size, basis.width))
+            rows, out = len(values), np.empty((values.size, 0 if learn else basis.width))
             basis.fill(values.ravel(), slots if rows == 1 else np.tile(slots, rows), learn, out)
-            return out.reshape(rows, len(names))
+            return out if learn else out.reshape(rows, len(names))
 
         names = [name for column in chosen for name in basis.names(column)]
         return names, expand

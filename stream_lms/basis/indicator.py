@@ -36,13 +36,14 @@ class Indicator(Basis):
     Examples
     --------
     >>> Indicator(baseline="no").transform_one({"city": "Oslo", "phd": "no", "years": 3})
-    {'years': 3, 'city=Oslo': 1.0}
+    {'city=Oslo': 1.0, 'years': 3}
     """
 
     def __init__(self, on: Any = None, baseline: Any = None, max_categories: int = 1000) -> None:
         self.on, self.baseline = on, baseline
         self.max_categories = checked_count("max_categories", max_categories, most=10**7)
         self._columns: dict[str, Hashable] = {}  # of each feature, in the order they were met
+        self._texts: dict[tuple[Hashable, str], str | None] = {}  # names, for a quick look-up
 
     def _name(self, column: Hashable, value: Any) -> str | None:
         if _is_missing(value) or value == self.baseline:
@@ -66,9 +67,10 @@ class Indicator(Basis):
             )
         return new
 
-    def _read_one(self, x: Features) -> dict[Hashable, tuple[Any]]:
-        columns = (column for column in self._chosen(x) if column in x)
-        return {c: (x[c],) for c in columns if self._categorical(c, (x[c],))}
+    def _encodes(self, column: Hashable, value: Any) -> bool:
+        if self.on is None:
+            return isinstance(value, str) or (_is_missing(value) and self._categorical(column, ()))
+        return column in self.on if isinstance(self.on, list | tuple | set) else column == self.on
 
     def _read_many(self, table: Table) -> dict[Hashable, list[Any]]:
         arrays = {column: table.column(column) for column in self._chosen_in(table)}
@@ -77,21 +79,32 @@ class Indicator(Basis):
         lists = {column: array.tolist() for column, array in arrays.items()}
         return {c: values for c, values in lists.items() if self._categorical(c, values)}
 
+    def _learn(self, values: Mapping[Hashable, Iterable[Any]]) -> None:
+        self._columns |= self._unmet(values)
+        for column, own in values.items():
+            self._texts |= {(column, v): self._name(column, v) for v in own if isinstance(v, str)}
+
     def learn_one(self, x: Features) -> None:
-        self._columns |= self._unmet(self._read_one(x))
+        texts = self._texts
+        for item in x.items():
+            if item not in texts and self._encodes(*item):
+                return self._learn({c: (v,) for c, v in x.items() if self._encodes(c, v)})
+        return None
 
     def learn_many(self, X: Any) -> None:
-        columns = self._read_many(Table(X))
-        self._columns |= self._unmet({c: dict.fromkeys(values) for c, values in columns.items()})
+        self._learn({c: dict.fromkeys(values) for c, values in self._read_many(Table(X)).items()})
 
     def transform_one(self, x: Features) -> dict[Any, Any]:
-        columns = self._read_one(x)
-        features = {key: value for key, value in x.items() if key not in columns}
-        for column, (value,) in columns.items():
-            if name := self._name(column, value):
+        features: dict[Any, Any] = {}
+        for item in x.items():
+            if name := self._texts.get(item):
                 features[name] = 1.0
-            elif _is_missing(value):
-                features |= {name: math.nan for name, c in self._columns.items() if c == column}
+            elif not self._encodes(*item):
+                features[item[0]] = item[1]
+            elif name := self._name(*item):
+                features[name] = 1.0
+            elif _is_missing(item[1]):
+                features |= {name: math.nan for name, c in self._columns.items() if c == item[0]}
         return features
 
     def transform_many(self, X: Any) -> Any:

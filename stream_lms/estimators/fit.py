@@ -108,8 +108,16 @@ class Fit:
         ours.rows += theirs.rows
         ours.objective += theirs.objective
         ours.ridge = self.ridge
+        self._take_better_calibration(other)
         state = self.bank.state[self.slot]
         absorb(self.bank._shared.ctypes.data, state.ctypes.data, rows, targets, weights)
+
+    def _take_better_calibration(self, other: Fit) -> None:
+        """Intervals cannot be joined: keep those that have seen more errors."""
+        ours, theirs = (fit.bank.field("Interval.rows")[fit.slot] for fit in (self, other))
+        for key in self.bank.layout:
+            if theirs > ours and key.startswith(("Interval.", "BlockSums.")):
+                self.bank.field(key)[self.slot] = other.bank.field(key)[other.slot]
 
     def _merge_means(self, other: Fit, aligned: Any) -> Floats:
         """Join the counts and means. Returns what turns the other's `x` into ours."""

@@ -1,4 +1,7 @@
-"""Basis functions. Each fills one row of `out` per value, and a NaN value gives NaNs."""
+"""Basis functions. Each fills one row of `out` per value, and a NaN value gives NaNs.
+
+Those that learn take an `out` with no columns to do nothing else.
+"""
 
 import math
 
@@ -42,11 +45,11 @@ def lags(values: Floats, slots: Ints, state: Floats, out: Floats) -> None:
 
     A slot's state is the number of values held, then the values.
     """
-    count = out.shape[1]
+    count = state.shape[1] - 1
     for row in range(len(values)):
         slot = slots[row]
         held = state[slot, 0]
-        for lag in range(count):
+        for lag in range(out.shape[1]):
             out[row, lag] = state[slot, 1 + lag] if lag < held else math.nan
         if not math.isnan(values[row]):
             for lag in range(count, 1, -1):
@@ -117,7 +120,7 @@ def centred(
         if learn and not math.isnan(value) and _sample(state, slot, value):
             _place(state, slot)
         width = state[slot, HIGH] - state[slot, LOW]
-        if math.isnan(value) or width == 0:
+        if math.isnan(value) or width == 0 or count == 0:
             for centre in range(count):
                 out[row, centre] = value - value
             continue

@@ -198,5 +198,5 @@ def widen(
         elif half:
             labels[slot] += 1.0
             missed = abs(targets[row] - prediction) > half
-            step = larger(0.01, 1.0 / sqrt(labels[slot] + 10.0)) * (missed - miss_rate)
+            step = larger(0.004, 0.5 / sqrt(labels[slot] + 10.0)) * (missed - miss_rate)
             widening[slot] = smaller(larger(widening[slot] + step, 0.0), 7.0)

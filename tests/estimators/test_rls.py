@@ -157,6 +157,15 @@ def test_merged_shards_equal_the_joined_data(shards, l2):
     assert merged.learned == start + 1
 
 
+def test_a_model_merged_from_nothing_has_intervals():
+    shard = fitted(*stream(500))
+    merged, x = RLSRegressor().merge(shard), {0: 1.0}
+    assert merged.predict_interval_one(x).width == pytest.approx(
+        shard.predict_interval_one(x).width
+    )
+    assert merged.predict_dist_one(x).sigma == pytest.approx(0.1, rel=0.1)
+
+
 def test_merging_sees_through_collinear_and_late_features():
     X, y = stream(200)
     X = np.column_stack([X + np.eye(4)[0] * 1000, 3 * X[:, 1], np.arange(200) < 100])
