@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from math import nan
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -16,9 +16,12 @@ from ..kernels.drift import Drift
 from ..kernels.evidence import Evidence
 from ..kernels.givens import Factors
 from ..kernels.ridge import Ridge
+from ..kernels.scaling import TINY
 from ..kernels.stages import Progress, Stage
+from ..kernels.state import MATRIX_WIDTH
 from .bank import Bank
 from .diagnostics import Diagnostics
+from .fit import Fit
 
 _STAGES: tuple[Literal["I", "II", "III"], ...] = ("I", "II", "III")
 _SIGNIFICANT = 25.0  # a χ² that a right model reaches about four times in a million
@@ -48,7 +51,7 @@ def diagnose(bank: Bank, slot: int) -> Diagnostics:
     if not progress.judged:
         return replace(known, advice=_JUST_DRIFTED) if drift.count else known
 
-    bias, variance, noise = _loss_parts(settings, evidence, progress)
+    bias, variance, noise = _loss_parts(bank, slot)
     mean_is_zero, needs_basis = _check_residuals(bank, slot) if bias < noise else (True, ())
     found = replace(
         known,
@@ -86,16 +89,36 @@ def _ridge(bank: Bank, slot: int) -> float:
     return float(bank.settings.get("l2", nan) + bank.section(Ridge, slot).strength)
 
 
-def _loss_parts(
-    settings: Mapping[str, float], evidence: Any, progress: Any
-) -> tuple[float, float, float]:
+def _loss_parts(bank: Bank, slot: int) -> tuple[float, float, float]:
     """Bias², variance and noise."""
-    variance, noise = progress.variance, progress.noise
+    settings, progress = bank.settings, bank.section(Progress, slot)
+    bias, variance, noise = progress.bias, progress.variance, progress.noise
     if settings["rule"] != Rule.GRADIENT:  # least squares turns none of its bias into variance
+        if settings.get("penalised") and not bank.section(Drift, slot).count:
+            bias, noise = _ridge_parts(bank, slot) or (bias, noise)
         variance = progress.unit_variance * noise
     if settings.get("loss"):  # the kernels' noise is that of the influence, not of the error
-        noise = max(progress.loss - progress.bias - variance, min(noise / 2, progress.loss))
-    return progress.bias, variance, noise
+        noise = max(progress.loss - bias - variance, min(noise / 2, progress.loss))
+    return bias, variance, noise
+
+
+def _ridge_parts(bank: Bank, slot: int) -> tuple[float, float] | None:
+    """The bias² of RLS's ridge and the noise, in closed form, if the rows determine them."""
+    if len(bank.names) > MATRIX_WIDTH or bank.settings["process_noise"]:
+        return None
+    fit = Fit(bank, slot)
+    upper, ridge, rows = fit.upper[1:, 1:], fit.ridge, fit.factors.rows
+    penalised, axes = np.linalg.eigh(upper.T * fit.diagonal[1:] @ upper)
+    spreads = penalised - ridge
+    seen = spreads > 1e-9 * penalised.max(initial=0.0)
+    if rows < seen.sum() + 8:
+        return None
+    squares = ((fit.solve(fit.solution) - fit.prior)[1:] @ axes)[seen] ** 2
+    penalised, spreads = penalised[seen], spreads[seen]
+    unexplained = fit.factors.objective - ridge * squares @ (penalised / spreads)
+    noise = max(unexplained, 0.0) / (rows - seen.sum() - 1)
+    bias = ridge**2 * np.sum(squares / spreads - noise / penalised**2) / fit.factors.total_weight
+    return max(float(bias), 0.0), float(noise)
 
 
 def _check_residuals(bank: Bank, slot: int) -> tuple[bool, tuple[Hashable, ...]]:
@@ -103,10 +126,10 @@ def _check_residuals(bank: Bank, slot: int) -> tuple[bool, tuple[Hashable, ...]]
     sums = bank.section(residuals.Residuals, slot)
     if bank.wide or sums.samples < 50:
         return True, ()
-    power = sums.power
+    power = sums.power + TINY
     # Errors that persist from row to row are fewer independent ones.
     persistence = min(max((sums.persistence - sums.mean**2) / power, 0.0), 0.999)
-    samples = min(0.44 * sums.samples, 2 * residuals.MEMORY) * (1 - persistence) / (1 + persistence)
+    samples = min(sums.samples, 2 * residuals.MEMORY) * (1 - persistence) / (1 + persistence)
     share = sums.mean**2 / power
     mean_is_zero = share < _NOTICEABLE or share * samples < _SIGNIFICANT
 
@@ -123,7 +146,7 @@ def _check_residuals(bank: Bank, slot: int) -> tuple[bool, tuple[Hashable, ...]]
             share += products[order] ** 2 / pivot / power
         column = gram[order] / pivot
         products, gram = products - column * products[order], gram - column[:, None] * gram[order]
-    uneven_noise = np.maximum(sums.tails[features] / (power * moments[4]), 1.0)
+    uneven_noise = np.maximum(sums.tails[features] * (1 - share) / (power * moments[4] + TINY), 1.0)
     found = (share > _NOTICEABLE) & (share * samples > _SIGNIFICANT * uneven_noise)
     ranked = sorted(np.flatnonzero(found), key=lambda i: -share[i])
     return mean_is_zero, tuple(bank.names[i] for i in ranked)
@@ -150,9 +173,9 @@ def _advise(found: Diagnostics, settings: Mapping[str, float], reach: float) -> 
         return "The error left lies in slow directions: add momentum, or use RLSRegressor."
     if settings.get("step"):
         return _advise_fixed_step(found)
-    if settings["rule"] == Rule.RLS and found.stage != "III" and found.drifts:
-        if found.bias_squared > found.variance:
-            return "The fit lags behind a drift: lower forgetting, or use AdaptiveRegressor."
+    if settings["rule"] == Rule.RLS and found.stage != "III" and not settings["penalised"]:
+        if found.bias_squared > max(4 * found.variance, 0.1 * found.noise):
+            return "The fit lags behind the stream: lower forgetting, or use AdaptiveRegressor."
     if found.stage == "I":
         return "The model is still approaching the optimum, with its step wide open: let it run."
     if found.stage == "II":

@@ -87,6 +87,8 @@ class LMSRegressor(_GradientModel):
         A further penalty `lp·Σ|w|ᵖ` for any p above 0, or `lp·max|w|` for infinite p.
     early_stop
         Leave the weights alone in stage III, and wake on drift.
+    confidence
+        The share of targets that prediction intervals should hold.
     max_features
         A row that would take the model past this many features is refused.
 
@@ -116,6 +118,7 @@ class LMSRegressor(_GradientModel):
         lp: float = 0.0,
         p: float = 2.0,
         early_stop: bool = False,
+        confidence: float = 0.95,
         max_features: int = 1_000_000,
     ) -> None:
         self._keep(locals())
@@ -163,6 +166,7 @@ class L1Regressor(_GradientModel):
         lp: float = 0.0,
         p: float = 2.0,
         early_stop: bool = False,
+        confidence: float = 0.95,
         max_features: int = 1_000_000,
     ) -> None:
         self._keep(locals())

@@ -12,10 +12,10 @@ from __future__ import annotations
 
 from .compiling import inlined
 from .core import core_of, row_of
-from .drift import SURGE, drift_of
 from .evidence import bounded, evidence_of, recency, unknowns
-from .lanes import Vector, blocks, dot, indices, larger, smaller, where
-from .scaling import scales_of
+from .guard import guard_of
+from .lanes import Vector, blocks, dot, indices, lanes, larger, smaller, total, where
+from .scaling import TINY, centre_step, scales_of
 from .state import Model, Optional, section
 
 FASTEST, FASTEST_LEVEL = 1.2, 20.0  # a row's step then removes 55% and 95% of its error
@@ -68,6 +68,30 @@ def choose_steps(model: Model, leverage: float, weight: float) -> tuple[float, f
 
 
 @inlined
+def credit_trends(model: Model) -> None:
+    """Hand a share of the intercept's move to each feature that only ever goes one way.
+
+    A fast intercept would otherwise keep making up for a wrong weight on a clock. The weight turns
+    about the present value, so this row's own prediction does not change.
+    """
+    scales, row, age = scales_of(model), row_of(model), core_of(model).age
+    share, shift = 0.5 * control_of(model).level_taken, lanes(0.0)
+    if age < 20.0 or share * age < 2.0 or row.wide:
+        return
+    for j in blocks(model.width):
+        jump = guard_of(model).reach[j]
+        spread = larger(scales.variance[j], age * jump * jump)  # far beyond a random walk's
+        turn = where(
+            (indices(j) > 0.0) & (jump > 0.0),
+            (row.x[j] - scales.centre[j]) / larger(spread, TINY),
+            0.0,
+        )
+        row.gain[j] += share * turn
+        shift += turn * row.x[j]
+    centre_step(row.gain, share * total(shift))
+
+
+@inlined
 def _grown(value: float, exponent: float) -> float:
     exponent = larger(-0.5, smaller(exponent, 0.3))
     return value * (1.0 + exponent * (1.0 + 0.5 * exponent))
@@ -90,9 +114,8 @@ def steer(model: Model, influence: float, heard: float) -> None:
             echo[j] += where(indices(j) > 0.0, 0.0, taken) - of_level * row.gain[j]
     pace = _grown(control.pace, strength * push * (heard - of_level) - cooling)
     level = _grown(control.level, push * of_level - 1.5 * smaller(control.level_taken, 2.0 / age))
-    if drift_of(model).surge > SURGE:  # a needless reopening costs less than a late one
-        pace, level = FASTEST, larger(level, 0.5 / model.width)
-    # No step needs to be smaller than that of a plain average over the rows since the last drift.
+    # No step needs to be smaller than that of a plain average over the rows since the last drift,
+    # which is also what reopens it.
     average = 1.0 / age
     control.pace = smaller(larger(pace, features * average), FASTEST)
     control.level = smaller(larger(level, 1.5 * smaller(average, 0.5)), FASTEST_LEVEL)

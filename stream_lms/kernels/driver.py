@@ -24,7 +24,7 @@ from .givens import leverage
 from .gradient import learn_gradient
 from .guard import Verdict, guard_of, suspects_of, vet
 from .intervals import bounds, calibrate, error_variance
-from .lanes import Vector, dot
+from .lanes import Vector, dot, root, smaller
 from .ridge import ridge_of, tune_ridge
 from .rls import learn_rls, predict_rls, release_suspects
 from .scaling import rescale, scales_of
@@ -69,6 +69,8 @@ def _learn(model: Model, target: float, error: float, weight: float, square: flo
     influence, noise_share = error, 1.0
     if row_of(model).rule == Rule.RLS.value:
         noise_share = learn_rls(model, target, error, weight)
+        # A row that the fit absorbs whole, as the first ones are, can have any error at all.
+        influence *= smaller(root(2.0 * noise_share), 1.0)
         if ridge_of(model).active:
             tune_ridge(model)
     elif row_of(model).rule == Rule.ADAPTIVE.value:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from enum import IntEnum
 
 from .compiling import inlined, kernel
-from .control import choose_steps, control_of
+from .control import choose_steps, control_of, credit_trends
 from .core import core_of, row_of
 from .lanes import Vector, blocks, indices, larger, smaller, where
 from .penalties import shrink
 from .ridge import ridge_of, tune_shrinkage
-from .scaling import precondition, scales_of, track_scales
+from .scaling import precondition, track_scales
 from .stages import is_resting, stage_settings_of
 from .state import Model, Optional, section
 from .surprises import absorb_surprise, is_surprising
@@ -91,6 +91,8 @@ def _learn_with_options(
         step, influence = step / larger(reach, 1.0), move / smaller(reach, 1.0)
     for j in blocks(model.width):
         gain[j] = step * direction[j] + where(indices(j) > 0.0, 0.0, level)
+    if control_of(model).active:
+        credit_trends(model)
     if is_resting(model):
         return influence
     if settings.momentum:

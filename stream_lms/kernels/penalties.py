@@ -10,10 +10,12 @@ import math
 from .compiling import inlined, kernel
 from .core import core_of, row_of
 from .evidence import evidence_of
-from .lanes import Vector, larger, root, smaller
+from .lanes import Vector, blocks, larger, root, smaller
 from .ridge import ridge_of
 from .scaling import TINY, scales_of
+from .stages import progress_of
 from .state import Model, Optional, section
+from .whitening import whiten_shrinkage, whitening_of
 
 # How many steps' worth of unused L1 penalty a weight at zero may save up against noise.
 CREDIT = 2000.0
@@ -24,6 +26,7 @@ class Penalties:
     l2: float
     lp: float
     p: float
+    pull: Vector
 
 
 class Credit(Optional):
@@ -35,9 +38,35 @@ penalties_of = section(Penalties, shared=True)
 credit_of = section(Credit, when=lambda plan: plan.l1 or (plan.lp and plan.p <= 1))
 
 
-@kernel
+@inlined
 def shrink(model: Model, step: float) -> None:
     """Take a proximal step on `l1·Σ|w| + ½·l2·Σw² + lp·Σ|w|ᵖ` (`lp·max|w|` for infinite p)."""
+    strength = penalties_of(model).l2 + ridge_of(model).strength
+    progress_of(model).variance /= 1.0 + 2.0 * step * strength
+    if whitening_of(model).active:
+        _shrink_together(model, step, strength)
+    else:
+        _shrink_each(model, step)
+
+
+@kernel
+def _shrink_together(model: Model, step: float, strength: float) -> None:
+    """The ridge must be turned as the step was, or they would balance at the wrong weights."""
+    weights, pull, ridge = core_of(model).weights, penalties_of(model).pull, ridge_of(model)
+    damped = step / (1.0 + step * strength * whiten_shrinkage(model, weights, pull))
+    for j in blocks(model.width):
+        weights[j] -= damped * strength * pull[j]
+        evidence_of(model).echo[j] -= damped * strength * pull[j]
+        if ridge.active:
+            ridge.sensitivity[j] -= damped * pull[j]
+    if ridge.active:
+        damped = step / (1.0 + step * strength * whiten_shrinkage(model, ridge.sensitivity, pull))
+        for j in blocks(model.width):
+            ridge.sensitivity[j] -= damped * strength * pull[j]
+
+
+@kernel
+def _shrink_each(model: Model, step: float) -> None:
     penalties, weights = penalties_of(model), core_of(model).weights
     ridge, evidence, p, ceiling = ridge_of(model), evidence_of(model), penalties.p, math.inf
     if penalties.lp and p == math.inf:

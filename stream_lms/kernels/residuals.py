@@ -7,7 +7,6 @@ from typing import Annotated
 
 from .compiling import kernel
 from .core import core_of, row_of
-from .evidence import recency
 from .lanes import Matrix, Vector, blocks, lanes, larger, smaller, where
 from .state import Model, Optional, Plan, section
 
@@ -42,7 +41,7 @@ residuals_of = section(Residuals, when=lambda plan: plan.diagnose and not plan.w
 def sample_residual(model: Model, error: float, before: float) -> None:
     residuals, x, mean = residuals_of(model), row_of(model).x, core_of(model).mean
     residuals.samples += 1.0
-    rate = recency(residuals.samples, MEMORY)
+    rate = 1.0 / smaller(residuals.samples, MEMORY)
     residuals.mean += rate * (error - residuals.mean)
     residuals.power += rate * (error * error - residuals.power)
     residuals.persistence += rate * (error * before - residuals.persistence)

@@ -58,7 +58,7 @@ def tune_ridge(model: Model) -> None:
     if ridge.wait > 0.0:
         return
     ridge.wait = larger(factors.rows, float(model.width)) / 16.0
-    if not factors.ridge:
+    if not ridge.strength:
         ridge.wait, wanted = 0.0, _first_guess(model)
     else:
         determined = penalty = 0.0
@@ -74,19 +74,21 @@ def tune_ridge(model: Model) -> None:
             factors.rows - row_of(model).fit_intercept, 1.0
         )
         change = (determined + DAMPING) / (penalty / noise + DAMPING)
-        wanted = larger(factors.ridge * larger(smaller(change, 4.0), 0.25), WEAKEST * ridge.peak)
-    ridge.peak = larger(ridge.peak, wanted)
+        # With few rows to spare, the noise moves with λ and hides most of the imbalance.
+        change **= 1.0 / larger(1.0 - determined / factors.rows, 0.25)
+        wanted = larger(ridge.strength * larger(smaller(change, 4.0), 0.25), WEAKEST * ridge.peak)
+    ridge.strength, ridge.peak = wanted, larger(ridge.peak, wanted)
     if wanted != factors.ridge:
         add_ridge(model, wanted - factors.ridge)
 
 
 @kernel
 def _first_guess(model: Model) -> float:
-    """The λ at which the features, at their typical size, would explain half of the target."""
+    """The λ at which the features, at their typical size, would explain much of the target."""
     row, core, logs, count = row_of(model), core_of(model), 0.0, 0.0
     for i in range(1, model.width):
         deviation = abs(row.x[i] - row.fit_intercept * core.mean[i])
         if deviation > 1e-50 and (core.age or not row.fit_intercept):
             logs += 2.0 * math.log(deviation)
             count += 1.0
-    return 2.0 * count * math.exp(logs / count) if count else 0.0
+    return count * math.exp(logs / count) if count else 0.0

@@ -32,6 +32,7 @@ from .whitening import whitening_of
 RHO_HIGH, RHO_LOW, ALIGNMENT_LOW = 4.0, 0.25, 0.25
 HYSTERESIS = 1.25
 TOLERANCE = 0.04  # of the noise; with RHO_LOW, stage III is within 1% of it
+TRACKING = 0.2  # of the noise: the standing variance that counts in full
 PERIOD, LONG_PERIOD, YOUTH = 10, 50, 500.0  # rows between judgements, before and after youth
 
 
@@ -121,10 +122,12 @@ def _account(model: Model, target: float, error: float, influence: float, heard:
     rate = recency(evidence.age, MEMORY)
     young = recency(evidence.age, 1e9)
     lasting = larger(young, smaller(speed, 1.0 / MEMORY))
-    progress.lasting_echo_power += lasting * (heard * heard - progress.lasting_echo_power)
-    progress.lasting_echo_pull += lasting * (influence * heard - progress.lasting_echo_pull)
+    hum = 0.5 * progress.variance  # the echo of the noise alone
+    power, pull = heard * heard - hum, progress.travel * (influence * heard + hum)
+    progress.lasting_echo_power += lasting * (power - progress.lasting_echo_power)
+    progress.lasting_echo_pull += lasting * (pull - progress.lasting_echo_pull)
     current = larger(young, smaller(8.0 * speed, 0.02))
-    progress.echo_power += current * (heard * heard - progress.echo_power)
+    progress.echo_power += current * (power - progress.echo_power)
     progress.loss += rate * (error * error - progress.loss)
     off_mean, off_previous = bounded(target - core.target_mean), bounded(target - core.last_target)
     progress.mean_baseline_loss += rate * (off_mean * off_mean - progress.mean_baseline_loss)
@@ -133,7 +136,8 @@ def _account(model: Model, target: float, error: float, influence: float, heard:
     )
     residuals = residuals_of(model)
     if residuals.active:
-        if residuals.samples < WARM_UP or int(core.age) % STRIDE == 0:
+        due = residuals.samples < WARM_UP or int(core.age) % STRIDE == 0
+        if due and progress.judged and progress.bias < progress.noise:
             unit = 1.0 / root(evidence.loss)
             sample_residual(model, influence * unit, residuals.previous * unit)
         residuals.previous = influence
@@ -145,46 +149,62 @@ def _judge(model: Model) -> None:
     size, shadowed = unknowns(model), shadow_of(model).active
     if evidence.age < (1.25 * size + 8.0 if shadowed else 2.0 * size + 10.0):
         return
-    scout_noise = larger(evidence.scout_loss * (1.0 - 0.5 * SCOUT_STEP), 1e-30 * evidence.loss)
-    progress.noise = smaller(evidence.loss / (1.0 + progress.unit_variance), 1.25 * scout_noise)
-    progress.noise = larger(progress.noise, 1e-280)
-    young = 0.0
-    if not settings.step:
-        young = size / evidence.age
-        young = larger(young, smaller(progress.unit_variance, 1.5 * young))
-    passing = _twins_bias(model, young)
-    floor = evidence.reach / (2.0 - evidence.reach)
-    if shadowed:
-        passing = _shadow_bias(model, floor, passing)
-    if not settings.step:
-        floor = larger(progress.unit_variance - young, TOLERANCE)
-    progress.rho = (passing / progress.noise + young) / floor
+    scouted = _scouted_bias(model)
+    noise = (evidence.loss - scouted) / (1.0 + progress.unit_variance)
+    noise = smaller(noise, 1.25 * (1.0 - 0.5 * SCOUT_STEP) * evidence.scout_loss)
+    progress.noise = larger(noise, 0.01 * evidence.loss)
+    young = 0.0 if settings.step else size / evidence.age  # the variance of a least-squares fit
+    passing = _twins_bias(model, young, scouted)
+    if settings.step:
+        floor = evidence.reach / (2.0 - evidence.reach)
+        if shadowed:
+            passing = _shadow_bias(model, floor, passing)
+        progress.rho = passing / (progress.noise * floor)
+    else:
+        standing = larger(progress.unit_variance - young, 0.0)
+        floor = larger(standing, TOLERANCE)
+        if row_of(model).rule == Rule.RLS.value:  # its memory is the caller's choice, as a step is
+            progress.rho = (passing / progress.noise + young) / floor
+        else:  # a tuned step stays large only to balance a lag as large as its variance
+            lag = smaller(standing / TRACKING, 1.0)
+            progress.rho = passing / (progress.noise * floor) + young / TOLERANCE + lag
     progress.judged = 1.0
     _classify(model)
 
 
 @kernel
-def _twins_bias(model: Model, young: float) -> float:
+def _scouted_bias(model: Model) -> float:
+    """The scout sees what the echo is too slow for, but only well above its own noise."""
+    evidence = evidence_of(model)
+    power = SCOUT_STEP / (2.0 - SCOUT_STEP)
+    chance = evidence.loss * root(0.5 * power * recency(evidence.age, MEMORY))
+    return where(evidence.lead > 4.5 * chance, evidence.lead, 0.0)
+
+
+@kernel
+def _twins_bias(model: Model, young: float, scouted: float) -> float:
     """Set the bias and alignment from the twins. Returns the bias that is not a penalty's doing.
 
     Bias that has decayed by `exp(-u)` echoes `u` times as loud, and `u` is the echo's power over
-    its pull on the errors. The scout sees what the echo is too slow for, but only above its noise.
+    its pull on the errors.
     """
     progress, evidence, settings = progress_of(model), evidence_of(model), stage_settings_of(model)
-    hum = progress.noise * (0.5 * progress.unit_variance + young)  # the echo of the noise alone
-    pull = larger(progress.lasting_echo_pull + hum, 0.1 * hum + 1e-300)
-    decay = smaller((progress.lasting_echo_power - hum) / pull, larger(progress.travel, 1.0))
-    decay = larger(decay, smaller(progress.travel, 1.0) if settings.step else 1.0)
-    power = progress.echo_power if settings.step else progress.lasting_echo_power
-    echoed = smaller(larger(power - hum, 0.0) / larger(decay * decay, 1e-30), evidence.loss)
-    chance = evidence.loss * root(
-        0.5 * SCOUT_STEP / (2.0 - SCOUT_STEP) * recency(evidence.age, MEMORY)
-    )
-    scouted = where(evidence.lead > 4.5 * chance, evidence.lead, 0.0)
+    travel, lasting = progress.travel, progress.lasting_echo_power
+    alignment = 1.0
+    if progress.lasting_echo_pull > larger(lasting, 0.0):
+        alignment = lasting / progress.lasting_echo_pull
+    decay = larger(alignment * travel, smaller(travel, 1.0) if settings.step else 1.0)
+    power = progress.echo_power if settings.step else lasting - 1.5 * young * progress.noise
+    echoed = smaller(larger(power, 0.0) / larger(decay * decay, 1e-30), evidence.loss)
+    scouted_passing = where(settings.penalised != 0.0, 0.0, scouted)
+    if row_of(model).rule != Rule.GRADIENT.value or whitening_of(model).active:
+        # Newton steps leave no slow bias, and their first rows ring in the echo long after.
+        progress.bias = larger(where(young < TOLERANCE, echoed, 0.0), scouted)
+        progress.alignment = 1.0
+        return scouted_passing
     progress.bias = larger(echoed, scouted)
-    is_newton = row_of(model).rule != Rule.GRADIENT.value or whitening_of(model).active
-    progress.alignment = 1.0 if is_newton else smaller(1.5 * decay / progress.travel, 1.0)
-    return echoed if settings.penalised else progress.bias
+    progress.alignment = smaller(decay / travel, 1.0)
+    return larger(echoed, scouted_passing)
 
 
 @kernel
@@ -220,7 +240,10 @@ def _classify(model: Model) -> None:
     rho, stage = progress.rho, progress.stage
     margin = where(progress.misaligned != 0.0, HYSTERESIS, 1.0 / HYSTERESIS)
     progress.misaligned = progress.alignment < ALIGNMENT_LOW * margin and rho * margin > 1.0
-    high = RHO_HIGH * where(stage == Stage.APPROACHING.value, 1.0 / HYSTERESIS, HYSTERESIS)
+    back = where(
+        stage_settings_of(model).step != 0.0, HYSTERESIS, 3.0
+    )  # the scout's word is coarse
+    high = RHO_HIGH * where(stage == Stage.APPROACHING.value, 1.0 / HYSTERESIS, back)
     low = RHO_LOW * where(stage == Stage.SETTLED.value, HYSTERESIS, 1.0 / HYSTERESIS)
     if rho > high and not progress.misaligned:
         progress.stage = Stage.APPROACHING.value

@@ -6,7 +6,7 @@ The matrix only sets a direction, so a sample of the rows is enough.
 
 from __future__ import annotations
 
-from .compiling import kernel
+from .compiling import inlined, kernel
 from .core import core_of, row_of
 from .lanes import (
     Matrix,
@@ -15,6 +15,7 @@ from .lanes import (
     dot,
     indices,
     lanes,
+    larger,
     multiply,
     root,
     smaller,
@@ -37,8 +38,9 @@ class Whitening(Optional):
 
 whitening_of = section(
     Whitening,
+    # Penalties with corners are applied weight by weight, which a turned step would not match.
     when=lambda plan: (
-        plan.auto_step and plan.scale and not plan.penalised and plan.width <= MATRIX_WIDTH
+        plan.auto_step and plan.scale and not (plan.l1 or plan.lp) and plan.width <= MATRIX_WIDTH
     ),
 )
 
@@ -72,12 +74,30 @@ def whiten(model: Model, direction: Vector) -> float:
         _update(
             model, direction, leverage, 1.0 / STRIDE if is_rare and not is_early else 1.0, standard
         )
-    shift = lanes(0.0)
-    for j in blocks(width):
-        direction[j] *= unit[j]
-        shift += direction[j] * centre[j]
-    centre_step(direction, total(shift) - row.fit_intercept)
+    _unstandardise(model, direction, row.fit_intercept)
     return leverage + row.fit_intercept
+
+
+@kernel
+def whiten_shrinkage(model: Model, weights: Vector, direction: Vector) -> float:
+    """After `whiten`: the direction of a ridge's pull on `weights`, and how stiff that pull is."""
+    standard, unit = work_of(model).standard, work_of(model).unit
+    for j in blocks(model.width):
+        standard[j] = where(unit[j] > 0.0, weights[j] / unit[j], 0.0)
+    multiply(standard, whitening_of(model).inverse, direction, model.width)
+    size = larger(dot(standard, direction, model.width), 1e-300)
+    stiffness = dot(direction, direction, model.width) / size
+    _unstandardise(model, direction, 0.0)
+    return stiffness
+
+
+@inlined
+def _unstandardise(model: Model, direction: Vector, intercept: float) -> None:
+    shift = lanes(0.0)
+    for j in blocks(model.width):
+        direction[j] *= work_of(model).unit[j]
+        shift += direction[j] * scales_of(model).centre[j]
+    centre_step(direction, total(shift) - intercept)
 
 
 @kernel
