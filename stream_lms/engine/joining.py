@@ -28,7 +28,8 @@ class Held(IntEnum):
     SLOT = 0
     SERIAL = 1
     WEIGHT = 2
-    OUTPUTS = 3
+    UNWIDENED = 3  # the prediction and its interval, before allowing for the label's delay
+    OUTPUTS = UNWIDENED + 3
     FEATURES = OUTPUTS + SERVED
 
 

@@ -12,6 +12,7 @@ from ..arrays import Flags, Floats, Ints
 from ..errors import LimitError
 from ..estimators.bank import Output
 from ..estimators.base import LinearModel
+from ..estimators.keyed import LONGEST_KEY
 from .batches import LABELS, Caution, Messages, Predictions, Reject, Texts
 from .cells import Cells
 from .features import Faults, Plan
@@ -121,13 +122,18 @@ class Learner:
         bare = np.zeros(len(cells), bool)
         keyless = self.texts(cells, job.key) == None if job.key else bare  # noqa: E711
         if job.id:
-            named = self.texts(cells, job.id) != None  # noqa: E711
+            ids = self.texts(cells, job.id)
+            named = ids != None  # noqa: E711
             sent_as_label = batch.messages.topic[cells.source] == LABELS
             bare = sent_as_label | (teaching & named & (keyless | plan.bare(cells)))
             faults = plan.faults(cells, bare)
             for row in np.flatnonzero(bare & ~(teaching & named)).tolist():
                 detail = f"a label needs both {job.id!r} and {job.target!r}"
                 faults.setdefault(row, ("malformed", detail))
+            # An id goes out again with its prediction, which has to fit in a message.
+            lengths = np.fromiter(map(len, ids[named]), np.int64)
+            for row in np.flatnonzero(named)[lengths > LONGEST_KEY].tolist():
+                faults.setdefault(row, ("limit", f"an id has over {LONGEST_KEY:,} characters"))
             teaching = (teaching | named) & ~bare
         else:
             faults = plan.faults(cells)
@@ -267,6 +273,14 @@ class Learner:
         X_used, w = X[used], rows[used, Held.WEIGHT]
         outputs = self.models.run(X_used, y[used], w, None if slots is None else every_slot[used])
         served[found.events] = outputs[np.cumsum(used)[found.events] - 1, :SERVED]
+        unwidened = rows[:, Held.UNWIDENED : Held.OUTPUTS]
+        unwidened[found.events] = served[found.events, : Output.UPPER + 1]
+        unwidened[here] = unwidened[origins]
+        late = used.copy()
+        late[found.events] = np.isnan(y[found.events])
+        widen, waits = self.models.estimator.widen_for_late_labels, late & np.isnan(y)
+        widened = widen(unwidened[late], y[late], every_slot[late])
+        served[waits, : Output.UPPER + 1] = widened[waits[late]]
         served[here] = served[origins]
         join.hold(found.records, rows[found.waiting])
         self._score(X_used, y[used], w, served[used], outputs, batch)

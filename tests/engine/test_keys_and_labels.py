@@ -170,6 +170,26 @@ def test_a_key_first_met_on_a_repeated_label_survives_a_restore():
     assert Engine.restore(None, pages).keys() == learner.keys()
 
 
+def test_intervals_come_to_allow_for_the_labels_delay():
+    level, items = np.cumsum(np.random.default_rng(0).normal(size=6000)).tolist(), []
+    for i in range(len(level)):
+        items += [event(i), {"id": i - 25, "y": level[i - 25]}] if i >= 25 else [event(i)]
+    learner = engine(id="id", forgetting=0.9, features=("b",))
+    served = learner.feed(messages(items)).predictions
+    covered = (served.lower <= level) & (level <= served.upper)
+    assert learner.status().covered == covered[:-25].sum()
+    assert 0.92 < covered[2000:].mean() < 0.97  # the widening has to be learned first
+
+
+@pytest.mark.parametrize("name", ["id", "k"])
+def test_an_endless_key_or_id_is_rejected(name):
+    outcome = engine(id="id", key="k").feed(messages([event(0, k="a") | {name: "x" * 1025}]))
+    assert ([reject.reason for reject in outcome.rejects], len(outcome.predictions)) == (
+        ["limit"],
+        0,
+    )
+
+
 def test_a_label_without_its_id_is_rejected():
     (reject,) = engine(id="id").feed(messages([{"y": 1}], topic=LABELS)).rejects
     assert (reject.topic, reject.reason) == (LABELS, "malformed")
