@@ -17,7 +17,7 @@ from ..kernels.core import LARGEST
 from ..kernels.driver import Output
 from ..kernels.layout import Fields, Layout, field_view, lay_out, rearrange, same_layout
 from ..kernels.loop import ABSENT, BATCH, DENSE, Request, compiled_loop
-from ..kernels.state import DENSE_WIDTH, scalar_offsets
+from ..kernels.state import DENSE_WIDTH, FIELDS, scalar_offsets
 from .frames import canonical, checked, number
 
 __all__ = ["Bank", "Output", "canonical"]
@@ -147,6 +147,8 @@ class Bank:
     def put(self, slots: Ints | slice, rows: Floats, layout: Mapping[str, Any]) -> None:
         """Overwrite slots with stored rows, which may be from before the model grew."""
         stored: Layout = {key: (at, tuple(shape)) for key, (at, shape) in layout.items()}
+        if unknown := stored.keys() - FIELDS.keys():
+            raise SnapshotError(f"the stored state has {min(unknown)!r}: upgrade stream-lms")
         try:
             if stored != self.layout:
                 rows, narrow = np.zeros((len(rows), self._rows.shape[1])), rows
