@@ -52,8 +52,9 @@ class Fit:
 
     def statistics(self) -> Statistics:
         factors, known = self.factors, self.diagonal > 0.0
-        inverse = self.solve(np.eye(len(known)))
-        variances = inverse[:, known] ** 2 @ (1.0 / self.diagonal[known])
+        root = self.solve(np.eye(len(known)))[:, known] / np.sqrt(self.diagonal[known])
+        root[0] -= self.origin @ root  # the intercept in the caller's units
+        variances = np.einsum("ij,ij->i", root, root)  # the diagonal of (ΦᵀΦ + λI)⁻¹
         squares, freedom = factors.objective, factors.rows - known.sum()
         if self.bank.settings["process_noise"]:
             freedom = factors.rows - known[: 1 if self.ridge else None].sum()
@@ -62,8 +63,6 @@ class Fit:
             freedom += self.ridge * variances[1:].sum()
         squares = max(squares, 0.0)
         deviation = math.sqrt(squares / freedom) if freedom > 1e-9 else math.nan
-        at_zero = inverse[0] - self.origin @ inverse  # the intercept in the caller's units
-        variances[0] = at_zero[known] ** 2 @ (1.0 / self.diagonal[known])
         errors = np.where(known, deviation * np.sqrt(variances), math.nan).tolist()
         spread = factors.target_squares
         if not self.bank.settings["fit_intercept"]:
