@@ -30,7 +30,7 @@ _TIME_OF_DAY = re.compile(r"\d\d:\d\d")
 
 def fold(word: str) -> str:
     """The form in which two spellings of one category are equal."""
-    return " ".join(unicodedata.normalize("NFKC", word).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", word).casefold().split()).removesuffix(".")
 
 
 def as_texts(values: Sequence[Any]) -> Texts:

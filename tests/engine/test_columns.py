@@ -32,7 +32,7 @@ def test_numbers_booleans_and_numeric_text_are_numbers():
 
 
 def test_text_becomes_indicators_whatever_its_case_spacing_or_accents():
-    level = {"Café": 1, " CAFE\u0301 ": 1, "tea  room": 4, "Tea Room": 4, "bar": -2}
+    level = {"Café": 1, " CAFE\u0301 ": 1, "tea  room": 4, "Tea Room.": 4, "bar": -2}
     events = [
         {"a": e["a"], "c": c, "y": e["a"] + level[c]}
         for e, c in zip(line(60), [*level] * 12, strict=True)
