@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import struct
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from itertools import chain
@@ -15,6 +16,7 @@ import numpy as np
 
 from ..arrays import Ints
 from ..errors import LimitError, UserError
+from .arrow_size import unpacked_size
 from .batches import Spans
 from .cells import Cells
 from .reading import DEEPEST, Reader
@@ -83,8 +85,8 @@ class _Mould:
                 raise ValueError("two fields have one path")
             if isinstance(inner, dict | list):
                 self.containers.append(path)
-                struct = self._define(inner, path + ".", f"{route}{attribute}.")
-                fields.append((attribute, struct, struct()))
+                nested = self._define(inner, path + ".", f"{route}{attribute}.")
+                fields.append((attribute, nested, nested()))
             elif inner is float:
                 self._routes[path] = route + attribute
                 fields.append((attribute, float | None, nan))
@@ -299,14 +301,15 @@ class Decoder:
 
         limit = self._reader.job.max_message_bytes
         stream, batches, size = pa.BufferReader(payload), [], 0
+        too_large = _Refusal("too_large", f"its rows unpack to over --max-message-bytes {limit}")
         try:
+            if unpacked_size(payload) > limit:
+                raise too_large
             reader = pa.ipc.open_stream(stream)
             for batch in reader:
                 size += max(batch.get_total_buffer_size(), len(batch) * max(batch.num_columns, 1))
                 if size > limit:
-                    raise _Refusal(
-                        "too_large", f"its rows unpack to over --max-message-bytes {limit}"
-                    )
+                    raise too_large
                 batch.validate(full=True)
                 batches.append(batch)
             if stream.tell() < len(payload):
@@ -315,7 +318,7 @@ class Decoder:
             if not names or len(set(names)) < len(names):
                 raise ValueError("its columns need names of their own")
             return pa.Table.from_batches(batches, reader.schema)
-        except (pa.ArrowException, OSError, ValueError, MemoryError) as error:
+        except (pa.ArrowException, OSError, ValueError, MemoryError, struct.error) as error:
             raise _Refusal("malformed", f"the message is not an Arrow stream: {error}") from None
 
 
