@@ -24,6 +24,8 @@ class AdaptiveRegressor(LinearModel):
     ----------
     diagnose
         Keep the evidence for `diagnostics`.
+    confidence
+        The share of targets that prediction intervals should hold.
     max_features
         A row that would take the model past this many features is refused.
 
@@ -41,7 +43,9 @@ class AdaptiveRegressor(LinearModel):
     fit_intercept = True
     diagnose: bool
 
-    def __init__(self, diagnose: bool = True, *, max_features: int = 1_000_000) -> None:
+    def __init__(
+        self, diagnose: bool = True, *, confidence: float = 0.95, max_features: int = 1_000_000
+    ) -> None:
         self._keep(locals())
 
     @property

@@ -5,24 +5,25 @@ It learns what the starting weights, `Core.weights`, leave of the target, and ne
 
 from __future__ import annotations
 
+from .adaptive_factors import copy_factors, drop_from_factors, fit_members, member_factors_of
 from .adaptive_lateness import distance, forecast_late, lateness, lateness_of, track_moves, weigh_up
 from .adaptive_limits import bounded, tame, vote_on_bounds
 from .adaptive_members import (
+    PATIENCE,
     OneBlock,
-    drop_from_members,
     forecast,
     is_adaptive,
-    learn_members,
     members_of,
     nth,
-    replace_outdated_base,
+    score_members,
     within,
 )
 from .adaptive_mix import fold, learn_mix, mix_of, recall, restart_mix
+from .adaptive_steps import step_members
 from .compiling import kernel
 from .core import LARGEST, core_of, row_of, start_over
 from .guard import suspects_of
-from .lanes import LANES, Vector, dot, larger, smaller, total
+from .lanes import LANES, Vector, blocks, dot, larger, smaller, total
 from .state import Model, section
 
 PROMPT, SHIFT, DISTANCE, LATENESS = range(4)  # entries of `notes`
@@ -67,11 +68,15 @@ def learn_adaptive(model: Model, target: float, weight: float) -> None:
     if members.rows > 1.0:
         learn_mix(model, forecasts, forecast_late(model, left.tamed, forecasts), rest, weight)
         weigh_up(model, left.notes[LATENESS], left.notes[SHIFT], target - left.notes[PROMPT])
-    learn_members(model, rest, rest - forecasts, weight, mix_of(model).shares[nth(0)])
-    if replace_outdated_base(model):
-        restart_mix(model)
-    residual = within(rest - dot(members.weights[0], x, model.width), LARGEST)
-    recall(model, rest, residual, smaller(weight, 1.0))
+    pull = score_members(model, rest, rest - forecasts, weight)
+    shares = larger(mix_of(model).shares[nth(0)], 1e-9)  # of `Row.gain`, for the diagnostics
+    if member_factors_of(model).active:
+        fit_members(model, rest, pull, shares / total(shares))
+    else:
+        step_members(model, rest, pull, shares / total(shares))
+    if members.outdated >= PATIENCE:
+        _replace_base(model)
+    recall(model, rest, rest - forecast(members.weights, x, model.width), smaller(weight, 1.0))
     fold(model)
     track_moves(model, left.notes[DISTANCE])
     # Scales that lurch by a hundred orders of magnitude can overflow the factors.
@@ -81,10 +86,25 @@ def learn_adaptive(model: Model, target: float, weight: float) -> None:
 
 
 @kernel
+def _replace_base(model: Model) -> None:
+    """After a lasting change, start the base again from member 1."""
+    members = members_of(model)
+    members.loss[0] = members.loss[1]
+    for j in blocks(model.width):
+        members.weights[0][j] = members.weights[1][j]
+    if member_factors_of(model).active:
+        copy_factors(model, 1, 0)
+    restart_mix(model)
+
+
+@kernel
 def withdraw_adaptive(model: Model) -> None:
     """Start afresh on the features whose scale the guard withdrew."""
     late = lateness_of(model)
     for i in range(1, model.width):
         if suspects_of(model).withdrawn[i]:
-            drop_from_members(model, i)
+            for member in range(LANES):
+                members_of(model).weights[member][i] = 0.0
+            if member_factors_of(model).active:
+                drop_from_factors(model, i)
             late.short_move[i] = late.long_move[i] = 0.0

@@ -25,6 +25,7 @@ from .state import Model, section
 LATEST = 48.0  # rows between copies
 SATURATION = 6.0  # usual steps, past which one feature's move says little more
 NEAR, FAR = 1.0, 3.0  # standard deviations above the usual distance
+CHANCE = 0.02  # a distance that features which only seem slow can give
 PERSISTENT = 3.0  # standard errors
 LATE_ODDS = 3.0  # how much a gain on late rows counts beside a loss on prompt ones
 
@@ -67,7 +68,7 @@ def lateness(model: Model, far: float) -> float:
     # With no sign that errors persist, being late costs nothing.
     if row_of(model).wide or late.persistence * root(rows) <= PERSISTENT:
         return 0.0
-    surprise = (far - late.usual_distance) / (root(late.distance_variance) + 1e-9)
+    surprise = (far - late.usual_distance) / root(late.distance_variance + CHANCE * CHANCE)
     return smaller(larger((surprise - NEAR) / (FAR - NEAR), 0.0), 1.0)
 
 
@@ -83,9 +84,8 @@ def weigh_up(model: Model, looks_late: float, shift: float, error: float) -> Non
     late.alarm_power += rate * (alarm * alarm + TINY_SQUARE - late.alarm_power)
     late.alarm_merit += rate * (alarm * error + TINY_SQUARE - late.alarm_merit)
     benefit = LATE_ODDS * late.shift_power * (loss[PROMPT] / loss[LATE])
-    late.heed = smaller(
-        larger((benefit + late.alarm_merit) / (benefit + late.alarm_power), 0.0), 1.0
-    )
+    best = (benefit + late.alarm_merit) / (benefit + late.alarm_power)
+    late.heed = smaller(larger(best, 0.0), 1.0)
 
 
 @inlined

@@ -15,9 +15,9 @@ from .state import Model, section
 
 # In squared standard deviations of a feature.
 ORDINARY, CREDIBLE = 6.0**2, 100.0**2
-CONVINCING_ROWS = 100.0  # a weight that needs more to show is too weak to follow far
+CONVINCING_ROWS = 300.0  # a weight that needs more to show is too weak to follow far
 DOUBT = 0.2  # the variance of an extrapolation that is tolerated, over the target's
-PROVEN, FADING = 0.2, 0.9995  # five votes in a row; what is left of them after a row
+PROVEN, FADING = 0.2, 0.9998  # five votes in a row; what is left of them after a row
 
 
 class Bounds:

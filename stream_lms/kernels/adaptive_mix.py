@@ -1,8 +1,8 @@
 """Combines the members and the last few targets, by a small ridge regression of its own.
 
 The prediction is the base member's plus `Σ aₖuₖ`. The terms `u` are how far each other member,
-the last target and the mean target lie from the base; the target's last change; and the base's
-last two residuals.
+the last target and the mean target lie from the base; the target's last change; the base's last
+two residuals; and member 2's last.
 
 Four such regressions share the lanes. Lanes 0 and 1 learn from the model as it was one row ago,
 with a long and a short memory. Lanes 2 and 3 learn from a copy that is some dozens of rows old,
@@ -15,6 +15,7 @@ from typing import Annotated
 
 from .adaptive_members import (
     LASTING,
+    NEGLIGIBLE,
     RECENT,
     TINY_SQUARE,
     YOUTH,
@@ -31,12 +32,13 @@ from .compiling import inlined, kernel
 from .lanes import LANES, Lanes, Vector, blocks, lane, lanes, larger, smaller, total, where
 from .state import Model, section
 
-LAST, MEAN, CHANGE, RESIDUAL, EARLIER_RESIDUAL = range(5)  # what is recalled of earlier rows
-OTHERS, RECALLED = LANES - 1, 5
+# What is recalled of earlier rows.
+LAST, MEAN, CHANGE, RESIDUAL, EARLIER_RESIDUAL, LEVEL_RESIDUAL = range(6)
+OTHERS, RECALLED = LANES - 1, 6
 TERMS, FROM_BASE = OTHERS + RECALLED, OTHERS + 2
 PROMPT, LATE = 0, 2  # the lanes with long memories
 FORGETTING = (0.9999, 0.995, 0.9999, 0.998)
-RIDGE = (15.0, 15.0, 100.0, 100.0)  # in rows; late errors overlap, so each row tells less
+RIDGE = (12.0, 12.0, 100.0, 100.0)  # in rows; late errors overlap, so each row tells less
 
 PerTerm = Annotated[Vector, lambda plan: (LANES * TERMS,)]
 PerPair = Annotated[Vector, lambda plan: (LANES * TERMS * (TERMS + 1) // 2,)]
@@ -50,6 +52,7 @@ class Mix:
     moments: PerTerm
     coefficients: PerTerm
     mass: OneBlock  # the rows in `gram`
+    worst: OneBlock  # the largest squared error of the last few rows
     recent_loss: OneBlock
     lasting_loss: OneBlock
     # The outcome: a prediction is `Σ shares·members + offset`.
@@ -94,7 +97,8 @@ def learn_mix(model: Model, now: Lanes, late: Lanes, target: float, weight: floa
         for j in blocks(LANES * (k + 1)):
             row[j] = forgetting * row[j] + term * terms[j] + TINY_SQUARE
         row = row + LANES * (k + 1)
-    _sweep(model, loss + 1e-9 * members_of(model).spread + TINY_SQUARE)
+    mix.worst[first] = larger(squares, 0.9 * mix.worst[first])
+    _sweep(model, loss + NEGLIGIBLE * members_of(model).spread)
 
 
 @inlined
@@ -102,13 +106,15 @@ def _sweep(model: Model, noise: Lanes) -> None:
     """One Gauss-Seidel pass towards the ridge solution, which moves little from row to row."""
     mix, ridge = mix_of(model), four(*RIDGE)
     stiffening = 1.0 + 0.3 * ridge / larger(mix.mass[nth(0)], 1e-6)
+    # When a quiet stretch ends, `noise` lags and would let a few rows be fitted exactly.
+    inertia = ridge * mix.worst[nth(0)]
     for k in range(TERMS):
-        row, rest = k * (k + 1) // 2, mix.moments[nth(k)]
+        row, rest = k * (k + 1) // 2, mix.moments[nth(k)] + inertia * mix.coefficients[nth(k)]
         for i in range(k + 1, TERMS):
             rest -= mix.gram[nth(i * (i + 1) // 2 + k)] * mix.coefficients[nth(i)]
         for i in range(k):
             rest -= mix.gram[nth(row + i)] * mix.coefficients[nth(i)]
-        coefficient = rest / (stiffening * mix.gram[nth(row + k)] + ridge * noise)
+        coefficient = rest / (stiffening * mix.gram[nth(row + k)] + ridge * noise + inertia)
         mix.coefficients[nth(k)] = where(abs(coefficient) > 1e-50, within(coefficient, 10.0), 0.0)
 
 
@@ -124,8 +130,8 @@ def restart_mix(model: Model) -> None:
 
 
 @inlined
-def recall(model: Model, target: float, residual: float, attention: float) -> None:
-    """Note a row's target and the base's residual. A row of little weight gets less attention."""
+def recall(model: Model, target: float, residuals: Lanes, attention: float) -> None:
+    """Note a row's target and the members' residuals. A row of little weight gets less attention."""
     recalled, members = mix_of(model).recalled, members_of(model)
     if members.rows == 1.0:
         recalled[LAST] = target
@@ -133,7 +139,8 @@ def recall(model: Model, target: float, residual: float, attention: float) -> No
     recalled[CHANGE] = attention * (target - recalled[LAST])
     recalled[LAST] += recalled[CHANGE]
     recalled[EARLIER_RESIDUAL] = recalled[RESIDUAL]
-    recalled[RESIDUAL] += attention * (residual - recalled[RESIDUAL])
+    recalled[RESIDUAL] += attention * (lane(residuals, 0) - recalled[RESIDUAL])
+    recalled[LEVEL_RESIDUAL] += attention * (lane(residuals, 2) - recalled[LEVEL_RESIDUAL])
 
 
 @kernel
