@@ -38,9 +38,7 @@ def test_the_demo_goes_through_the_stages_twice_serves_metrics_and_ends():
                     metrics = response.read().decode()
         printed = demo.stdout.read()
     assert demo.returncode == 0, shown
-    before, after = re.search("Stages: (.*)", shown)[1].split(" → drift → ")
-    for stages in (before.split(" → "), after.split(" → ")):
-        assert (stages[:3], stages[-1]) == (["I", "II", "III"], "III")
+    assert "Stages: I → II → III → drift → I → II → III\n" in shown
     assert "\nstream_lms_drifts_total 1.0\n" in metrics
     assert json.loads(printed)["learned"] == 12_000
     assert "\x1b" not in shown
