@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import binding
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -14,14 +17,38 @@ F = TypeVar("F", bound=Callable[..., Any])
 _FLAGS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
+class _LinkOnlyLibrary(JITCodeLibrary):  # type: ignore[misc]
+    """Keeps a kernel's code for its callers, and neither optimises nor assembles it by itself.
+
+    numba would do both again at every level of calls, which nearly doubles the first run's wait.
+    """
+
+    def _optimize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()
+        # numba still stores each function's environment in a global of the loaded module.
+        names = [g.name for g in self._final_module.global_variables if "NumbaEnv" in g.name]
+        stub = "\n".join(f'@"{name}" = common global ptr null' for name in names)
+        self._final_module = binding.parse_assembly(stub)
+
+
+class _LinkOnlyCompiler(Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _LinkOnlyLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+_INNER = {"no_cpython_wrapper": True, "pipeline_class": _LinkOnlyCompiler, **_FLAGS}
+
+
 def kernel(function: F) -> F:
     """Compile a function that only other compiled functions call."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, **_FLAGS)(function))
+    return cast(F, numba.njit(**_INNER)(function))
 
 
 def inlined(function: F) -> F:
     """A kernel that is copied into its callers: for small ones on every row's path."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_FLAGS)(function))
+    return cast(F, numba.njit(forceinline=True, **_INNER)(function))
 
 
 def entry(function: F, nogil: bool = True) -> F:
