@@ -18,10 +18,10 @@ from .core import LARGEST, core_of
 from .lanes import Vector, blocks, larger, smaller, where
 from .state import Model, section
 
-LEVELS = 6
+LEVELS = 8
 BLOCK = 32.0  # rows; whatever needs a division is done once a block
-RECENT, CELL_RATE, COMMON_RATE = 0.1, 0.04, 0.02  # a row
-LASTING = 0.1  # a block
+RECENT, CELL_RATE, COMMON_RATE = 0.15, 0.04, 0.01  # a row
+LASTING = 0.05  # a block
 ODD = 5.0  # a block's errors over the usual ones, or under them
 NOISE_MEMORY = 4096.0  # rows
 TINY = 1e-140
