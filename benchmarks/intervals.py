@@ -14,6 +14,7 @@ import pandas as pd
 from river import conf
 
 from stream_lms import AdaptiveRegressor, L1Regressor, LMSRegressor, RLSRegressor
+from stream_lms.arrays import Floats
 
 
 def measure(model: Any, table: pd.DataFrame) -> str:
@@ -29,12 +30,31 @@ def measure(model: Any, table: pd.DataFrame) -> str:
     return f"{ours_held:.1%} | {theirs_held:.1%} | {width[0] / width[1]:.2f} | {gaussian_held:.1%}"
 
 
+def late_coverage(model: Any, X: Floats, y: Floats, delay: int) -> list[float]:
+    """The share covered before and after widening, when labels come `delay` rows late."""
+    rows = np.column_stack([np.arange(len(y) - delay), np.arange(delay, len(y))]).ravel()
+    targets = y[rows]
+    targets[1::2] = np.nan  # labels and events take turns
+    served = model.predict_interval_learn_many(X[rows], targets)
+    served[2 * delay :: 2], served[: 2 * delay : 2] = served[1 : -2 * delay : 2], 0
+    widened = model.widen_for_late_labels(served, targets, np.zeros(len(rows), np.int64))
+    held = ((s[1::2, 1] <= y[delay:]) & (y[delay:] <= s[1::2, 2]) for s in (served, widened))
+    return [inside.mean() for inside in held]
+
+
 def main(folder: Path) -> None:
-    print("| Stream | Model | Covered | By the jackknife | Width over its | Within 1.96σ |")
+    print("| Stream | Model | Covered | By the jackknife | Width over its | Within 1.96σ |", end="")
+    print(" 25 rows late | 1,000 rows late |")
     for path in sorted(folder.glob("*.csv*")):
         table = pd.read_csv(path)
+        X, y = table.drop(columns="y").to_numpy(float), table["y"].to_numpy(float)
         for kind in (AdaptiveRegressor, LMSRegressor, L1Regressor, RLSRegressor):
-            print(f"| {path.name.split('.')[0]} | {kind.__name__} | {measure(kind(), table)} |")
+            late = (
+                "{:.1%} to {:.1%}".format(*late_coverage(kind(), X, y, delay))
+                for delay in (25, 1000)
+            )
+            cells = path.name.split(".")[0], kind.__name__, measure(kind(), table), *late
+            print("|", " | ".join(cells), "|")
 
 
 if __name__ == "__main__":

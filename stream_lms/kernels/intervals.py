@@ -20,7 +20,8 @@ from .state import Model, section
 
 LEVELS = 8
 BLOCK = 32.0  # rows; whatever needs a division is done once a block
-RECENT, CELL_RATE, COMMON_RATE = 0.15, 0.04, 0.01  # a row
+RECENT = 0.15  # a row
+CELL_RATE, COMMON_RATE = 0.04, 0.012  # a miss, at 95%
 LASTING = 0.05  # a block
 ODD = 5.0  # a block's errors over the usual ones, or under them
 NOISE_MEMORY = 4096.0  # rows
@@ -30,7 +31,9 @@ Cells = Annotated[Vector, lambda plan: (4 * LEVELS,)]
 
 
 class IntervalSettings:
+    common_growth: float
     common_decay: float
+    cell_rate: float
     cell_decay: float
     first_multiplier: float
 
@@ -72,10 +75,13 @@ def interval_settings(confidence: float) -> dict[str, float]:
     miss_rate = 1 - confidence
     # Until misses say otherwise, errors are Gaussian. `_scale` adds up four mean errors.
     multiplier = NormalDist().inv_cdf(1 - miss_rate / 2) * sqrt(pi / 2) / 4
+    pace = sqrt(0.05 / miss_rate)  # the rarer a miss, the more it has to teach
     return {
         "first_multiplier": multiplier,
-        "common_decay": (1 + COMMON_RATE) ** -miss_rate,
-        "cell_decay": (1 + 2 * CELL_RATE) ** (-miss_rate / 2),
+        "common_growth": 1 + pace * COMMON_RATE,
+        "common_decay": (1 + pace * COMMON_RATE) ** -miss_rate,
+        "cell_rate": pace * CELL_RATE,
+        "cell_decay": (1 + 2 * pace * CELL_RATE) ** (-miss_rate / 2),
     }
 
 
@@ -103,17 +109,17 @@ def bounds(model: Model, prediction: float) -> tuple[float, float]:
 @inlined
 def calibrate(model: Model, prediction: float, error: float, noise_share: float) -> None:
     """Score the row's interval. `noise_share` of the error's variance is not the weights' doing."""
-    interval, block, size = interval_of(model), block_of(model), abs(error)
+    interval, block, settings = interval_of(model), block_of(model), interval_settings_of(model)
+    size = abs(error)
     cell, side, offset = _cell(model, prediction), int(error > 0.0), prediction - interval.centre
     if size > _scale(model) * cell[side]:
         # Each side then misses in proportion to its length, which keeps a skewed interval short.
-        cell[side] += CELL_RATE * (cell[0] + cell[1])
-        interval.multiplier *= 1.0 + COMMON_RATE
+        cell[side] += settings.cell_rate * (cell[0] + cell[1])
+        interval.multiplier *= settings.common_growth
         # A lone spike says little about the next error. Two in a row are believed.
         size = smaller(size, 30.0 * larger(interval.usual_error, abs(interval.last_error)))
-    interval.multiplier *= interval_settings_of(model).common_decay
-    decay = interval_settings_of(model).cell_decay
-    cell[0], cell[1] = decay * cell[0], decay * cell[1]
+    interval.multiplier *= settings.common_decay
+    cell[0], cell[1] = settings.cell_decay * cell[0], settings.cell_decay * cell[1]
     interval.recent_error += RECENT * (size - interval.recent_error)
     interval.last_error = error
     block.errors += size
@@ -148,7 +154,7 @@ def _settle(model: Model) -> None:
     interval.recent_error = smaller(interval.recent_error, 4.0 * size)
 
     # Only their product is calibrated, so the common multiplier needs an anchor.
-    interval.multiplier = where(afresh, first, 0.99 * interval.multiplier + 0.01 * first)
+    interval.multiplier = where(afresh, first, 0.998 * interval.multiplier + 0.002 * first)
     for j in blocks(4 * LEVELS):
         held = smaller(larger(interval.cells[j], 1.0 / 64.0), 64.0)
         interval.cells[j] = held + where(afresh, 1.0, 0.0) * (1.0 - held)

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from river import conf
 
+from benchmarks.intervals import late_coverage
 from stream_lms import LMSRegressor, RLSRegressor
 from stream_lms.errors import UserError
 from stream_lms.estimators.bank import Output
@@ -139,14 +140,6 @@ def test_rls_is_less_sure_far_from_its_data():
 def test_intervals_are_widened_to_hold_targets_whose_labels_come_late():
     X, clean, noise = base_stream(10_000)
     y = clean + noise + np.sin(np.arange(len(X)) / 40)  # the last label says much about the next
-    rows = np.column_stack([np.arange(len(X) - 25), np.arange(25, len(X))]).ravel()
-    targets, model = y[rows], make("AdaptiveRegressor")
-    targets[1::2] = np.nan
-    served = model.predict_interval_learn_many(X[rows], targets)
-    served[50::2], served[:50:2] = served[1:-50:2], 0  # a label holds what its event was served
-    widened = model.widen_for_late_labels(served, targets, np.zeros(len(rows), np.int64))
-    before, after = (
-        np.mean((s[1::2, 1] <= y[25:]) & (y[25:] <= s[1::2, 2])) for s in (served, widened)
-    )
+    before, after = late_coverage(make("AdaptiveRegressor"), X, y, delay=25)
     assert before < 0.8
     assert after == pytest.approx(0.95, abs=0.02)
