@@ -50,7 +50,9 @@ def test_gaussian_noise_gets_its_own_deviation_and_interval(kind):
 def test_awkward_noise_is_covered_more_narrowly_than_by_the_jackknife(kind):
     X, y = awkward()
     held, widths = intervals(make(kind), X, y)
-    assert np.abs(held.reshape(5, -1).mean(axis=1) - 0.95).max() < 0.01
+    assert held.mean() == pytest.approx(0.95, abs=0.005)
+    # A fifth's share has a standard error of 0.005.
+    assert np.abs(held.reshape(5, -1).mean(axis=1) - 0.95).max() < 0.015
     jackknife, theirs = conf.RegressionJackknife(make(kind)), []
     for x, target in zip(dicts(X), y.tolist(), strict=True):
         theirs.append(jackknife.predict_one(x, with_interval=True).width)
