@@ -86,7 +86,9 @@ def _step(bank: Bank, slot: int) -> float:
 def _ridge(bank: Bank, slot: int) -> float:
     if bank.settings["rule"] == Rule.RLS:
         return float(bank.section(Factors, slot).ridge)
-    return float(bank.settings.get("l2", nan) + bank.section(Ridge, slot).strength)
+    if bank.settings.get("auto_l2"):
+        return float(bank.section(Ridge, slot).strength)
+    return bank.settings.get("l2", nan)
 
 
 def _loss_parts(bank: Bank, slot: int) -> tuple[float, float, float]:
@@ -102,6 +104,7 @@ def _loss_parts(bank: Bank, slot: int) -> tuple[float, float, float]:
     return bias, variance, noise
 
 
+@np.errstate(all="ignore")
 def _ridge_parts(bank: Bank, slot: int) -> tuple[float, float] | None:
     """The bias² of RLS's ridge and the noise, in closed form, if the rows determine them."""
     if len(bank.names) > MATRIX_WIDTH or bank.settings["process_noise"]:
@@ -117,8 +120,12 @@ def _ridge_parts(bank: Bank, slot: int) -> tuple[float, float] | None:
     penalised, spreads = penalised[seen], spreads[seen]
     unexplained = fit.factors.objective - ridge * squares @ (penalised / spreads)
     noise = max(unexplained, 0.0) / (rows - seen.sum() - 1)
-    bias = ridge**2 * np.sum(squares / spreads - noise / penalised**2) / fit.factors.total_weight
-    return max(float(bias), 0.0), float(noise)
+    bias = (
+        ridge
+        * np.sum(squares * (ridge / spreads) - noise * (ridge / penalised) / penalised)
+        / fit.factors.total_weight
+    )
+    return (max(float(bias), 0.0), float(noise)) if np.isfinite(bias + noise) else None
 
 
 def _check_residuals(bank: Bank, slot: int) -> tuple[bool, tuple[Hashable, ...]]:
@@ -167,6 +174,8 @@ def _advise(found: Diagnostics, settings: Mapping[str, float], reach: float) -> 
         return "The model has settled and stopped learning; it will wake on drift."
     if found.stage != "I" and found.needs_basis:
         return f"The errors curve with {found.needs_basis[0]!r}: give it a basis, such as a polynomial."
+    if not found.residual_mean_is_zero and not settings["fit_intercept"]:
+        return "The errors do not average to zero: set fit_intercept=True."
     if found.case == 2:
         if not settings["scale"]:
             return "The error left lies in slow directions: set scale=True, or add momentum."

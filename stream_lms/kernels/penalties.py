@@ -41,12 +41,12 @@ credit_of = section(Credit, when=lambda plan: plan.l1 or (plan.lp and plan.p <= 
 @inlined
 def shrink(model: Model, step: float) -> None:
     """Take a proximal step on `l1·Σ|w| + ½·l2·Σw² + lp·Σ|w|ᵖ` (`lp·max|w|` for infinite p)."""
-    strength = penalties_of(model).l2 + ridge_of(model).strength
+    strength = ridge_of(model).strength if ridge_of(model).active else penalties_of(model).l2
     progress_of(model).variance /= 1.0 + 2.0 * step * strength
     if whitening_of(model).active:
         _shrink_together(model, step, strength)
     else:
-        _shrink_each(model, step)
+        _shrink_each(model, step, strength)
 
 
 @kernel
@@ -66,7 +66,7 @@ def _shrink_together(model: Model, step: float, strength: float) -> None:
 
 
 @kernel
-def _shrink_each(model: Model, step: float) -> None:
+def _shrink_each(model: Model, step: float, strength: float) -> None:
     penalties, weights = penalties_of(model), core_of(model).weights
     ridge, evidence, p, ceiling = ridge_of(model), evidence_of(model), penalties.p, math.inf
     if penalties.lp and p == math.inf:
@@ -75,7 +75,7 @@ def _shrink_each(model: Model, step: float) -> None:
         spread = _spread(model, i)
         if not spread:
             continue
-        weight, pull, push = weights[i] * spread, penalties.l2 + ridge.strength, penalties.l1
+        weight, pull, push = weights[i] * spread, strength, penalties.l1
         if penalties.lp and p != math.inf:
             # Below p = 1 the slope is infinite at 0; the offset lets a weight leave it.
             slope = penalties.lp * p * (abs(weight) + (step if p < 1.0 else 0.0)) ** (p - 1.0)

@@ -12,7 +12,7 @@ from .lanes import Vector, blocks, dot, indices, larger, smaller, where
 from .state import Model, Optional, section
 
 MEMORY = 5000.0  # rows
-STRONGEST = 100.0  # times a feature's mean square: the weights are then a hundredth of their size
+STRONGEST = 30.0  # times a feature's mean square
 DAMPING = 0.5  # weights' worth of belief in the present λ
 WEAKEST = 1e-10  # of the largest λ so far: lowering it subtracts, which loses digits
 
@@ -35,15 +35,20 @@ def tune_shrinkage(model: Model, influence: float, mean_square: float) -> None:
     ridge, row, evidence = ridge_of(model), row_of(model), evidence_of(model)
     slope = bounded(dot(ridge.sensitivity, row.x, model.width))
     for j in blocks(model.width):
-        ridge.sensitivity[j] -= slope * row.gain[j]
-    if not core_of(model).age:
+        moved = ridge.sensitivity[j] - slope * row.gain[j]
+        ridge.sensitivity[j] = where(abs(moved) < 1e200, moved, 0.0)
+    if not core_of(model).age or mean_square < 1e-200:
         return
+    # In the features' units, and scaled up where a strong ridge flattens the derivative.
+    slope, strength = bounded(slope * mean_square), ridge.strength / mean_square
+    strength = smaller(strength, STRONGEST)
     rate = 1.0 / smaller(0.5 * evidence.age + 10.0, MEMORY)
-    weight = slope / larger(evidence.brief_loss, influence * influence / 9.0)
+    surprise = larger(influence * influence, 1e-6 * slope * slope) / 9.0
+    weight = slope * (1.0 + strength) ** 2 / larger(evidence.brief_loss, surprise)
     ridge.information += rate * (weight * slope - ridge.information)
-    ridge.wanted += rate * (weight * (influence + ridge.strength * slope) - ridge.wanted)
-    best = ridge.wanted / (ridge.information + rate * 4.0 / (mean_square * mean_square + 1e-300))
-    ridge.strength = larger(smaller(best, STRONGEST * mean_square), 0.0)
+    ridge.wanted += rate * (weight * (influence + strength * slope) - ridge.wanted)
+    best = ridge.wanted / (ridge.information + 4.0 * rate)
+    ridge.strength = mean_square * larger(smaller(best, STRONGEST), 0.0)
 
 
 @kernel
@@ -91,4 +96,4 @@ def _first_guess(model: Model) -> float:
         if deviation > 1e-50 and (core.age or not row.fit_intercept):
             logs += 2.0 * math.log(deviation)
             count += 1.0
-    return count * math.exp(logs / count) if count else 0.0
+    return 0.7 * count * math.exp(logs / count) if count else 0.0

@@ -7,6 +7,8 @@ from the first one, so that a feature far from zero costs no digits.
 
 from __future__ import annotations
 
+from typing import Annotated
+
 from .compiling import kernel
 from .core import core_of, row_of
 from .evidence import evidence_of, unknowns
@@ -20,7 +22,6 @@ MEMORY = 60.0  # times the rows in which the step divides bias² by e
 
 
 class Shadow(Optional):
-    started: float
     rows: float  # in `moments`, after forgetting
     unsolved: float
     squares: float  # of the residuals of the unsolved rows
@@ -28,6 +29,7 @@ class Shadow(Optional):
     freedom: float  # behind `noise`
     noise: float
     wander: float
+    started: Annotated[Vector, lambda plan: (1,)]  # an array, so that it goes when the others do
     origin: Vector
     start: Vector
     fit: Vector
@@ -64,7 +66,7 @@ def replay(model: Model, target: float) -> None:
     """Take in a row that the model has just learned. The first one only marks the start."""
     shadow, row, work, width = shadow_of(model), row_of(model), work_of(model), model.width
     x, left = work.shifted, work.product
-    if not shadow.started:
+    if not shadow.started[0]:
         for j in blocks(width):
             shadow.origin[j] = where(indices(j) > 0.0, row.fit_intercept * row.x[j], 0.0)
         _shifted_weights(model, shadow.start)
@@ -72,8 +74,8 @@ def replay(model: Model, target: float) -> None:
             shadow.fit[j], shadow.pull[j] = shadow.start[j], 0.0
             for i in range(width):
                 shadow.moments[i][j] = shadow.progress[i][j] = 0.0
-        shadow.rows = shadow.unsolved = shadow.squares = shadow.rank = 0.0
-        shadow.started, shadow.freedom = 1.0, 0.0
+        shadow.rows = shadow.unsolved = shadow.squares = shadow.rank = shadow.noise = 0.0
+        shadow.started[0], shadow.freedom = 1.0, 0.0
         return
     for j in blocks(width):
         x[j] = row.x[j] - shadow.origin[j]

@@ -105,7 +105,8 @@ def observe(model: Model, target: float, error: float, influence: float) -> None
 def restart_stages(model: Model, forget_echo: float) -> None:
     progress = progress_of(model)
     progress.stage = progress.misaligned = progress.judged = progress.travel = 0.0
-    shadow_of(model).started = 0.0
+    if shadow_of(model).active:
+        shadow_of(model).started[0] = 0.0
     restart_evidence(model, forget_echo)
 
 
@@ -161,15 +162,20 @@ def _judge(model: Model) -> None:
             passing = _shadow_bias(model, floor, passing)
         progress.rho = passing / (progress.noise * floor)
     else:
-        standing = larger(progress.unit_variance - young, 0.0)
+        is_chosen = row_of(model).rule == Rule.RLS.value  # its memory is the caller's, as a step is
+        standing = larger(progress.unit_variance - where(is_chosen, 2.0, 1.0) * young, 0.0)
         floor = larger(standing, TOLERANCE)
-        if row_of(model).rule == Rule.RLS.value:  # its memory is the caller's choice, as a step is
+        if is_chosen:
             progress.rho = (passing / progress.noise + young) / floor
         else:  # a tuned step stays large only to balance a lag as large as its variance
             lag = smaller(standing / TRACKING, 1.0)
             progress.rho = passing / (progress.noise * floor) + young / TOLERANCE + lag
-    progress.judged = 1.0
-    _classify(model)
+    if progress.rho + progress.alignment + progress.bias + abs(shadow_of(model).wander) < 1e300:
+        progress.judged = 1.0
+        _classify(model)
+    else:  # data that changed size by a hundred digits overflowed a sum
+        shadow_of(model).wander = 0.0
+        restart_stages(model, 1.0)
 
 
 @kernel

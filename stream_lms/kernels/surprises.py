@@ -11,8 +11,8 @@ from .compiling import inlined, kernel
 from .control import control_of
 from .core import core_of, row_of
 from .evidence import evidence_of
-from .lanes import any_of, blocks, dot, lanes, larger, root, smaller
-from .scaling import FIRST_ROWS, TINY, scales_of
+from .lanes import LANES, any_of, block_at, blocks, dot, lane, lanes, larger, root, smaller
+from .scaling import TINY, scales_of, trusted_variance
 from .state import Model
 
 FAR = 12.0  # standard deviations; a flag that is seldom set stays within 10
@@ -25,18 +25,16 @@ WEAK = 0.25  # of the loss: a weight that explains less may be left over from a 
 def is_surprising(model: Model) -> bool:
     scales, x, far = scales_of(model), row_of(model).x, lanes(0.0) > 0.0
     for j in blocks(model.width):
-        deviation, variance = x[j] - scales.centre[j], scales.variance[j]
+        deviation, variance = x[j] - scales.centre[j], trusted_variance(model, j)
         far |= (deviation * deviation > FAR * FAR * variance) & (variance > TINY)
-    return any_of(far) and core_of(model).age >= FIRST_ROWS
+    return any_of(far)
 
 
 @kernel
 def _squared_score(model: Model, i: int) -> float:
     """0 for a value that is not far."""
-    deviation, variance = (
-        row_of(model).x[i] - scales_of(model).centre[i],
-        scales_of(model).variance[i],
-    )
+    deviation = row_of(model).x[i] - scales_of(model).centre[i]
+    variance = lane(trusted_variance(model, block_at(i - i % LANES)), i % LANES)
     square = deviation / variance * deviation if variance > TINY else 0.0
     return smaller(square, 1e200) if square > FAR * FAR else 0.0
 

@@ -31,7 +31,6 @@ LONGEST = 100.0  # the most that a direction is stretched, however collinear
 
 
 class Whitening(Optional):
-    started: float  # entries whose prior is set
     updates: float
     inverse: Matrix
 
@@ -59,9 +58,9 @@ def whiten(model: Model, direction: Vector) -> float:
     whitening, row, width = whitening_of(model), row_of(model), model.width
     inverse, centre = whitening.inverse, scales_of(model).centre
     standard, unit = work_of(model).standard, work_of(model).unit
-    for i in range(int(whitening.started), width):
-        inverse[i][i] = 1.0
-    whitening.started = width
+    if not inverse[width - 1][width - 1]:  # new features start as uncorrelated
+        for i in range(width):
+            inverse[i][i] = inverse[i][i] or 1.0
     for j in blocks(width):
         variance = trusted_variance(model, j)
         unit[j] = where((variance > TINY) & (indices(j) > 0.0), 1.0 / root(variance), 0.0)
@@ -86,7 +85,7 @@ def whiten_shrinkage(model: Model, weights: Vector, direction: Vector) -> float:
         standard[j] = where(unit[j] > 0.0, weights[j] / unit[j], 0.0)
     multiply(standard, whitening_of(model).inverse, direction, model.width)
     size = larger(dot(standard, direction, model.width), 1e-300)
-    stiffness = dot(direction, direction, model.width) / size
+    stiffness = smaller(dot(direction, direction, model.width) / size, LONGEST * model.width)
     _unstandardise(model, direction, 0.0)
     return stiffness
 
