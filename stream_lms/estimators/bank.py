@@ -61,7 +61,9 @@ class Bank:
     def configure(self, settings: Mapping[str, float]) -> None:
         """Take new settings, keeping what was learned."""
         self.settings = dict(settings)
-        layout, size, self._head, self._shared_size = lay_out(settings, len(self.names) + 1)
+        width = len(self.names) + 1
+        layout, size, head, self._shared_size = lay_out(tuple(settings.items()), width)
+        self._head = head.copy()
         if layout != self.layout:
             rows = _aligned_zeros(len(self._rows) * size).reshape(-1, size)
             rearrange(self.state, self.layout, rows[: self.slots], layout)
@@ -154,7 +156,7 @@ class Bank:
                 rows, narrow = np.zeros((len(rows), self._rows.shape[1])), rows
                 rearrange(narrow, stored, rows, self.layout)
             self.state[slots] = rows
-        except ValueError as error:
+        except (ValueError, IndexError) as error:
             raise SnapshotError(f"the stored state does not fit its layout: {error}") from None
 
     def field(self, key: str) -> Floats:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -38,8 +39,13 @@ def _place(plan: Plan, shared: bool) -> tuple[Layout, int, int]:
     return layout, vectors_start, end
 
 
-def lay_out(settings: Mapping[str, float], width: int) -> tuple[Layout, int, Floats, int]:
-    """A slot's layout and size; the head of the shared floats, and their size with scratch."""
+@lru_cache(maxsize=64)
+def lay_out(items: tuple[tuple[str, float], ...], width: int) -> tuple[Layout, int, Floats, int]:
+    """A slot's layout and size; the head of the shared floats, and their size with scratch.
+
+    `items` are the settings. The results are shared between callers, who must not change them.
+    """
+    settings = dict(items)
     plan = Plan(settings, width)
     layout, vectors_start, slot_size = _place(plan, shared=False)
     extent = {"slot_size": slot_size, "vectors_start": vectors_start, "capacity": plan.capacity}
@@ -68,7 +74,12 @@ def field_view(rows: Floats, layout: Layout, key: str) -> Floats:
 
 def rearrange(rows: Floats, old: Layout, into: Floats, new: Layout) -> None:
     """Copy slots into zeroed ones of another layout, field by field."""
-    for key in old.keys() & new.keys():
+    kept = old.keys() & new.keys()
+    scalars = [key for key in kept if not new[key][1]]
+    for start in range(0, len(rows), 1024):  # fancy indexing makes a copy
+        some = slice(start, start + 1024)
+        into[some, [new[key][0] for key in scalars]] = rows[some, [old[key][0] for key in scalars]]
+    for key in kept.difference(scalars):
         source, destination = field_view(rows, old, key), field_view(into, new, key)
         overlap = tuple(slice(size) for size in map(min, source.shape, destination.shape))
         destination[overlap] = source[overlap]

@@ -14,12 +14,15 @@ from numba.core import event
 
 from .calls import acquire_gil, integer, release_gil, vector_at
 from .compiling import entry, inlined, kernel
+from .control import control_of
 from .core import LARGEST, extent_of, row_of, start_over
 from .driver import drive_row
-from .guard import Verdict
-from .lanes import VECTOR_T, Vector, block_at, blocks, prefetch
+from .evidence import evidence_of
+from .gradient import gradient_settings_of
+from .guard import Verdict, guard_of
+from .lanes import VECTOR_T, Vector, block_at, blocks, prefetch, smaller
 from .sparse import gather, list_dense, list_pairs, present_of, scatter
-from .state import Model, model_at, section
+from .state import Model, model_at, section, slot_floats
 
 # What a call's data is. A number from 0 up means that many pairs: the place of each pair's
 # feature (-1 for an unknown one), and then each pair's value.
@@ -41,6 +44,7 @@ class Request(IntEnum):
     OUTPUTS = 9
 
 
+WARMED = 1280.0  # floats
 ABSENT = 1 << 62  # in place of a column's offset: the feature is 0
 
 
@@ -53,56 +57,94 @@ staging_of = section(Staging, shared=True)
 
 def _loop(shared: int, slot: int, form: int, data: Vector, target: float, weight: float) -> float:
     """Returns the last prediction, or NaN at the first bad value."""
-    bank = model_at(vector_at(shared), data, 0)
-    extent, wide = extent_of(bank), row_of(bank).wide
-    state, slot_size = vector_at(int(extent.state_address)), int(extent.slot_size)
-    width = int(extent.features) + 1
-    rows, values, results = 1, data, data
-    stride = columns = targets = weights = slots = outputs = 0
-    if form == BATCH:
-        rows = integer(data, Request.ROWS.value)
-        form = integer(data, Request.FORM.value)
-        values = vector_at(integer(data, Request.VALUES.value))
-        stride = integer(data, Request.ROW_STRIDE.value)
-        columns = integer(data, Request.COLUMNS.value)
-        targets = integer(data, Request.TARGETS.value)
-        weights = integer(data, Request.WEIGHTS.value)
-        slots = integer(data, Request.SLOTS.value)
-        results = vector_at(integer(data, Request.RESULTS.value))
-        outputs = integer(data, Request.OUTPUTS.value)
-    if form != DENSE and not _in_range(values + form, form):
-        return math.nan
-    lets_threads_run = rows > 64
+    if form != BATCH:
+        return _any_row(_model(shared, slot), form, data, target, weight, data, 0)
+    lets_threads_run = integer(data, Request.ROWS.value) > 64
     thread = release_gil() if lets_threads_run else data
-    prediction = 0.0
-    for i in range(rows):
-        if slots:
-            slot = integer(vector_at(slots), i)
-        if targets:
-            target = vector_at(targets)[i]
-        if weights:
-            weight = vector_at(weights)[i]
-        model = whole = model_at(vector_at(shared), state + slot * slot_size, width)
-        row = values + i * stride
-        if columns:
-            row = _pick(whole, row, vector_at(columns), i % 8 == 0)
-        if wide:
-            model = gather(
-                whole, list_dense(whole, row) if form < 0 else list_pairs(whole, row, form)
-            )
-            row = present_of(whole).values
-        elif form != DENSE:
-            row = _spread(whole, row, form)
-        prediction, verdict = drive_row(model, row, target, weight, results + i * outputs, outputs)
-        if prediction != prediction:
-            break
-        if wide and verdict != Verdict.UNSEEN:
-            scatter(whole, model)
-        if verdict == Verdict.POISONED:
-            start_over(whole)
+    # The loop twice, so that the compiler can strip one copy of all that textbook LMS rules out.
+    if _is_textbook(_model(shared, slot), data):
+        prediction = _rows(shared, slot, data, weight, True)
+    else:
+        prediction = _rows(shared, slot, data, weight, False)
     if lets_threads_run:
         acquire_gil(thread)
     return prediction
+
+
+@inlined
+def _model(shared: int, slot: int) -> Model:
+    extent = extent_of(model_at(vector_at(shared), vector_at(0), 0))
+    state = vector_at(int(extent.state_address)) + slot * int(extent.slot_size)
+    return model_at(vector_at(shared), state, int(extent.features) + 1)
+
+
+@inlined
+def _rows(shared: int, slot: int, request: Vector, weight: float, is_textbook: bool) -> float:
+    rows, form = integer(request, Request.ROWS.value), integer(request, Request.FORM.value)
+    values = vector_at(integer(request, Request.VALUES.value))
+    stride = integer(request, Request.ROW_STRIDE.value)
+    columns = integer(request, Request.COLUMNS.value)
+    targets = integer(request, Request.TARGETS.value)
+    weights = integer(request, Request.WEIGHTS.value)
+    slots = integer(request, Request.SLOTS.value)
+    results = vector_at(integer(request, Request.RESULTS.value))
+    outputs = integer(request, Request.OUTPUTS.value)
+    model, prediction = _model(shared, slot), 0.0
+    for i in range(rows):
+        if slots:
+            model = _model(shared, integer(vector_at(slots), i))
+            _warm(_model(shared, integer(vector_at(slots), min(i + 1, rows - 1))))
+        if weights:
+            weight = vector_at(weights)[i]
+        target = vector_at(targets)[i] if targets else math.nan
+        row, result = values + i * stride, results + i * outputs
+        if columns:
+            row = _pick(model, row, vector_at(columns), i % 8 == 0)
+        if is_textbook:
+            prediction = drive_row(model, row, target, weight, result, outputs)[0]
+        else:
+            prediction = _any_row(model, form, row, target, weight, result, outputs)
+        if prediction != prediction:
+            break
+    return prediction
+
+
+@kernel
+def _any_row(
+    whole: Model, form: int, row: Vector, target: float, weight: float, result: Vector, outputs: int
+) -> float:
+    model, wide = whole, row_of(whole).wide
+    if form != DENSE and not _in_range(row + form, form):
+        return math.nan
+    if wide:
+        model = gather(whole, list_dense(whole, row) if form < 0 else list_pairs(whole, row, form))
+        row = present_of(whole).values
+    elif form != DENSE:
+        row = _spread(whole, row, form)
+    prediction, verdict = drive_row(model, row, target, weight, result, outputs)
+    if wide and verdict != Verdict.UNSEEN:
+        scatter(whole, model)
+    if verdict == Verdict.POISONED:
+        start_over(whole)
+    return prediction
+
+
+@inlined
+def _is_textbook(bank: Model, request: Vector) -> bool:
+    if integer(request, Request.SLOTS.value) or integer(request, Request.WEIGHTS.value):
+        return False
+    if integer(request, Request.FORM.value) != DENSE or integer(request, Request.OUTPUTS.value) > 1:
+        return False
+    if row_of(bank).rule or row_of(bank).wide or not gradient_settings_of(bank).textbook:
+        return False
+    return not (guard_of(bank).active or evidence_of(bank).active or control_of(bank).active)
+
+
+@inlined
+def _warm(model: Model) -> None:
+    """Among many keys, the next row's model is rarely in the cache."""
+    for line in range(int(smaller(extent_of(model).slot_size, WARMED)) // 8):
+        prefetch(slot_floats(model), block_at(8 * line))
 
 
 @kernel
