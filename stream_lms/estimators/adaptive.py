@@ -31,9 +31,10 @@ class AdaptiveRegressor(LinearModel):
 
     Examples
     --------
-    >>> model = AdaptiveRegressor()
+    >>> import random
+    >>> model, rng = AdaptiveRegressor(), random.Random(0)
     >>> for i in range(2000):
-    ...     size = 50 + i * 7 % 31
+    ...     size = rng.gauss(0, 10)
     ...     slope = 4 if i < 1000 else -2
     ...     model.learn_one({"size": size}, slope * size)
     >>> round(model.weights["size"], 1)

@@ -30,7 +30,8 @@ RIDGE_PER_FEATURE = 0.3  # rows, when the features explain nothing; less as they
 PRIOR = 2.0  # rows that a feature starts with, saying that its weight is 0
 WANDER = 2.0  # the variance of a step of member 2's intercept, over that of the noise
 LAGGING = 3.0  # member 1's loss over member 3's, past which it forgets as quickly
-RETAINED = 100.0  # rows' worth of each feature that the base never forgets
+RETAINED = (100.0, 3.0, 3.0, 3.0)  # rows' worth of a feature that outlast an idle stretch
+IDLE = 0.01  # what a row tells about a feature, over what it would forget
 
 LanesPerFeature = Annotated[Vector, lambda plan: (LANES * plan.capacity,)]
 Triangle = Annotated[Vector, lambda plan: (LANES * plan.capacity * (plan.capacity - 1) // 2,)]
@@ -83,7 +84,8 @@ def _rotate(model: Model, target: float, weight: Lanes) -> None:
         # What is left of a constant or collinear feature is rounding error.
         is_real = pivot * pivot > 1e-20 * variance + 1e-26 * x[k] * x[k]
         pivot = where(is_real, pivot * where(variance > CONSTANT, 1.0, 0.0), 0.0)
-        floor = smaller(known, four(RETAINED * variance, 0.0, 0.0, 0.0))
+        is_idle = pivot * pivot < IDLE * (1.0 - forgetting) * known
+        floor = where(is_idle, smaller(known, four(*RETAINED) * variance), 0.0)
         prior = four(*CAUTION) * where(k > 0, PRIOR * variance, 0.0)
         known = where(known > TINY_SQUARE, larger(forgetting * known, floor), prior)
         known = larger(known, TINY_SQUARE)

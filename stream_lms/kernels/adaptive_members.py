@@ -124,8 +124,9 @@ def score_members(model: Model, target: float, errors: Lanes, weight: float) -> 
     loss = members.loss[nth(0)]
     loss += rate_of(model, RECENT, weight) * (errors * errors + TINY_SQUARE - loss)
     members.loss[nth(0)] = loss
-    # While the level wanders, short memories win without the base being wrong.
+    # Member 1 also wins while the level wanders, but then 2 does too; and by its weak ridge, but
+    # then 3 does not.
     rival = OUTDATED * lane(loss, 1) + NEGLIGIBLE * members.spread
-    is_outdated = rival < smaller(lane(loss, 0), lane(loss, 2))
+    is_outdated = (larger(rival, lane(loss, 3)) < lane(loss, 0)) & (rival < lane(loss, 2))
     members.outdated = where(is_outdated, members.outdated + 1.0, 0.0)
     return weight * huber_weight(errors, loss)

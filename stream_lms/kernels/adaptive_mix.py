@@ -51,7 +51,6 @@ class Mix:
     gram: PerPair  # lower triangle
     moments: PerTerm
     coefficients: PerTerm
-    mass: OneBlock  # the rows in `gram`
     worst: OneBlock  # the largest squared error of the last few rows
     recent_loss: OneBlock
     lasting_loss: OneBlock
@@ -89,7 +88,6 @@ def learn_mix(model: Model, now: Lanes, late: Lanes, target: float, weight: floa
     loss = mix.recent_loss[first]
     forgetting = smaller(four(*FORGETTING), 1.0 - (YOUTH - 1.0) / (members_of(model).rows + YOUTH))
     pull = weight * huber_weight(errors, loss)
-    mix.mass[first] = forgetting * mix.mass[first] + pull
     row = mix.gram
     for k in range(TERMS):
         term = pull * terms[nth(k)]
@@ -105,7 +103,6 @@ def learn_mix(model: Model, now: Lanes, late: Lanes, target: float, weight: floa
 def _sweep(model: Model, noise: Lanes) -> None:
     """One Gauss-Seidel pass towards the ridge solution, which moves little from row to row."""
     mix, ridge = mix_of(model), four(*RIDGE)
-    stiffening = 1.0 + 0.3 * ridge / larger(mix.mass[nth(0)], 1e-6)
     # When a quiet stretch ends, `noise` lags and would let a few rows be fitted exactly.
     inertia = ridge * mix.worst[nth(0)]
     for k in range(TERMS):
@@ -114,7 +111,7 @@ def _sweep(model: Model, noise: Lanes) -> None:
             rest -= mix.gram[nth(i * (i + 1) // 2 + k)] * mix.coefficients[nth(i)]
         for i in range(k):
             rest -= mix.gram[nth(row + i)] * mix.coefficients[nth(i)]
-        coefficient = rest / (stiffening * mix.gram[nth(row + k)] + ridge * noise + inertia)
+        coefficient = rest / (mix.gram[nth(row + k)] + ridge * noise + inertia)
         mix.coefficients[nth(k)] = where(abs(coefficient) > 1e-50, within(coefficient, 10.0), 0.0)
 
 
@@ -122,7 +119,6 @@ def _sweep(model: Model, noise: Lanes) -> None:
 def restart_mix(model: Model) -> None:
     """Trust the base alone, and learn the coefficients anew."""
     mix = mix_of(model)
-    mix.mass[nth(0)] = 0.0
     for j in blocks(LANES * TERMS):
         mix.moments[j] = mix.coefficients[j] = 0.0
     for j in blocks(LANES * TERMS * (TERMS + 1) // 2):

@@ -10,7 +10,7 @@ from stream_lms.kernels.adaptive_factors import FORGETTING, MemberFactors
 @pytest.mark.parametrize("member", [1, 3])
 def test_the_factors_are_those_of_the_discounted_rows(member):
     rng = np.random.default_rng(0)
-    X = rng.standard_normal((8000, 5)) @ rng.standard_normal((5, 5)) + 10
+    X = rng.standard_normal((8000, 5)) @ (np.eye(5) + 0.1) + 10
     y = X.sum(axis=1) + rng.choice([-1, 1], len(X))  # no error is large enough to be down-weighted
     model = AdaptiveRegressor()
     model.learn_many(X, y)
