@@ -117,7 +117,8 @@ def calibrate(model: Model, prediction: float, error: float, noise_share: float)
         cell[side] += settings.cell_rate * (cell[0] + cell[1])
         interval.multiplier *= settings.common_growth
         # A lone spike says little about the next error. Two in a row are believed.
-        size = smaller(size, 30.0 * larger(interval.usual_error, abs(interval.last_error)))
+        believed = larger(interval.usual_error, abs(interval.last_error))
+        size = smaller(size, 30.0 * smaller(believed, LARGEST))
     interval.multiplier *= settings.common_decay
     cell[0], cell[1] = settings.cell_decay * cell[0], settings.cell_decay * cell[1]
     interval.recent_error += RECENT * (size - interval.recent_error)
@@ -137,7 +138,7 @@ def _settle(model: Model) -> None:
     rows, first = larger(block.rows, 1.0), settings.first_multiplier
     size, square, usual = block.errors / rows, block.squares / rows, interval.usual_error
     if not usual:  # the first error had nothing to be measured against
-        size = interval.recent_error = abs(interval.last_error)
+        size = interval.recent_error = smaller(abs(interval.last_error), LARGEST)
         square = size * size
     interval.rows += rows
     rate = larger(LASTING, smaller(1.0, 2.0 * rows / interval.rows))

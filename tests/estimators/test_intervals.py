@@ -145,3 +145,13 @@ def test_intervals_are_widened_to_hold_targets_whose_labels_come_late():
     before, after = late_coverage(make("AdaptiveRegressor"), X, y, delay=25)
     assert before < 0.8
     assert after == pytest.approx(0.95, abs=0.02)
+
+
+def test_errors_too_large_to_square_pass():
+    X, clean, noise = base_stream(3000)
+    y = clean + noise
+    y[:100] *= 1e90
+    X[[100, 101], [0, 1]] = 1e90
+    errors, sigma = sigmas(RLSRegressor(window=50), X, y)
+    assert np.abs(errors[[100, 101]]).min() > 1e160
+    assert sigma[-500:].mean() == pytest.approx(0.1, rel=0.2)
