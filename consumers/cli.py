@@ -3,6 +3,7 @@
 import atexit
 import gc
 import json
+import logging
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal
 
@@ -15,12 +16,14 @@ from stream_lms.files.options import FileOptions, ReplayOptions
 from stream_lms.files.settings import build
 
 from . import logs
-from .cli_options import Command, Values
+from .cli_options import Command, Values, misspelt_variables
 from .cli_replay import ViewOptions
 from .connection import Connection, ProduceOptions, RecordOptions
 from .demo import DemoOptions
 from .options import ConsumeOptions, StateOptions
 from .views import show_counts, show_model, show_summary
+
+log = logging.getLogger("stream_lms.cli")
 
 USER_MISTAKE, INTERRUPTED = 2, 130
 Result = dict[str, Any] | None
@@ -57,6 +60,8 @@ def command(
         def run(*arguments: Any) -> None:
             general = build(GeneralOptions, arguments[-1])
             with logs.logging_to_stderr(general.log_format, general.log_level):
+                for given, meant in misspelt_variables(cli):
+                    log.warning("%s is no option, and is ignored. Did you mean %s?", given, meant)
                 result = work(*arguments)
             if result is not None and general.json:
                 click.echo(json.dumps(result, default=str))
@@ -144,10 +149,8 @@ def export(model: str, values: Values) -> Result:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status."""
-    if arguments is None:
-        atexit.register(
-            gc.freeze
-        )  # collecting numba's objects at exit is a fifth of a small replay
+    if arguments is None:  # collecting numba's objects at exit is a fifth of a small replay
+        atexit.register(gc.freeze)
     try:
         return int(cli.main(arguments, "stream-lms", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:

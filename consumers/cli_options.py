@@ -2,7 +2,8 @@
 
 import os
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,31 @@ from stream_lms.files.settings import Setting, refuse_unknown, settings_of
 Sections = Mapping[str, tuple[type[Struct], ...]]
 Values = dict[str, Any]
 
+PREFIX = "STREAM_LMS_"
+
 
 def variable(name: str) -> str:
-    return f"STREAM_LMS_{name.upper()}"
+    return PREFIX + name.upper()
+
+
+def misspelt_variables(group: click.Group) -> Iterator[tuple[str, str]]:
+    """Each, and the one meant. Others pass: Kubernetes makes STREAM_LMS_PORT and the like."""
+    known = {setting.name for struct in _structs(group) for setting in settings_of(struct)}
+    for name in os.environ.keys() - map(variable, known):
+        option = name.upper().removeprefix(PREFIX).lower()
+        if name.upper().startswith(PREFIX) and (close := get_close_matches(option, known, 1, 0.8)):
+            yield name, variable(close[0])
+
+
+def _structs(group: click.Group) -> list[type[Struct]]:
+    commands = (command for command in group.commands.values() if isinstance(command, Command))
+    return [struct for command in commands for struct in command.structs]
 
 
 class Command(click.Command):
     """Calls `run(*arguments, values)`. The command line beats variables, which beat the file."""
+
+    allow_extra_args = True  # so that `invoke` can say what was probably meant
 
     def __init__(
         self, name: str, run: Callable[..., None], argument: str | None, sections: Sections
@@ -45,6 +64,11 @@ class Command(click.Command):
                 formatter.write_dl([r for option in options if (r := option.get_help_record(ctx))])
 
     def invoke(self, ctx: click.Context) -> None:
+        if ctx.args:
+            raise UserError(
+                f"{ctx.args[0]!r} is one argument too many. "
+                "Write a list with commas and no spaces, and quote a name that has spaces."
+            )
         arguments = [value for name, value in ctx.params.items() if name not in self.settings]
         typed = {
             name: _typed(setting, ctx.params[name])
@@ -74,8 +98,9 @@ class Command(click.Command):
         given = {name.replace("-", "_"): value for name, value in table.items()}
         group = ctx.find_root().command
         assert isinstance(group, click.Group)
-        commands = [command for command in group.commands.values() if isinstance(command, Command)]
-        refuse_unknown(given, [s for c in commands for s in c.structs], f"an option (in {path})")
+        if sections := sorted(given.keys() & group.commands):
+            raise UserError(f"In {path}: options go at the top, not under [{sections[0]}].")
+        refuse_unknown(given, _structs(group), f"an option (in {path})")
         return {
             name: _checked(self.settings[name], value, path)
             for name, value in given.items()

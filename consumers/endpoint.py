@@ -29,7 +29,7 @@ def serve(health: Health, host: str = "127.0.0.1", port: int = 0) -> Iterator[in
         server = _Server(host, port)
     except (OSError, OverflowError, UnicodeError) as error:
         raise UserError(
-            f"cannot serve metrics on {host}:{port}: {getattr(error, 'strerror', error)}. "
+            f"Cannot serve metrics on {host}:{port}: {getattr(error, 'strerror', error)}. "
             "Choose another --metrics-port or --metrics-host."
         ) from error
     server.set_app(_application(health))

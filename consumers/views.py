@@ -8,6 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from stream_lms.report import BASIS_OPTIONS
+
 from .logs import plain
 
 SHOWN_WEIGHTS = 20
@@ -20,15 +22,13 @@ def show_counts(counts: Mapping[str, Any]) -> None:
 
 def show_summary(summary: Mapping[str, Any]) -> None:
     """The result of `replay`, `consume` or `demo`."""
-    notes = {
-        "without a target": summary["unlabelled"],
-        "missing values": summary["missing_values"],
-        "spikes set aside": summary["spikes"],
-    }
+    notes = {"missing values": summary["missing_values"], "spikes set aside": summary["spikes"]}
     rows = [
         ("Learned", f"{summary['learned']:,} rows{_aside(notes)}"),
         ("Rejected", f"{summary['rejected']:,}{_aside(summary['rejected_by_reason'])}"),
     ]
+    if summary["unlabelled"]:
+        rows.append(("Predicted", f"{summary['unlabelled']:,} events that came without a target"))
     if summary["rmse"] is not None:
         mean, previous = (_figure(summary["baseline_rmse"][name]) for name in ("mean", "previous"))
         rows += [
@@ -40,6 +40,11 @@ def show_summary(summary: Mapping[str, Any]) -> None:
             ("Intervals", f"held {summary['coverage']:.1%} of the targets"),
         ]
     if "join_outcomes" in summary:
+        # Only an untrained model ties with both baselines.
+        if summary["rmse"] and {*summary["baseline_rmse"].values()} == {summary["rmse"]}:
+            rows += [
+                ("", "These errors are an untrained model's: the events preceded every label.")
+            ]
         rows += [("Labels", _counts(summary["join_outcomes"]) or "none")]
         rows += [("Waiting", _counts(summary["join_waiting"]) or "none")]
     if "weights" not in summary:
@@ -84,9 +89,11 @@ def _diagnosis(diagnostics: Mapping[str, Any]) -> list[tuple[str, str]]:
         rows.append(
             ("Recent loss", "{} = squared bias {} + variance {} + noise {}".format(loss, *parts))
         )
+    rows.append(("Advice", diagnostics["advice"]))
     if diagnostics["needs_basis"]:
         rows.append(("Needs a basis", ", ".join(map(str, diagnostics["needs_basis"]))))
-    return [*rows, ("Advice", diagnostics["advice"])]
+        rows += [("", f"{option} for {shape}") for option, shape in BASIS_OPTIONS.items()]
+    return rows
 
 
 def _print_weights(model: Mapping[str, Any], most: int) -> None:

@@ -13,9 +13,10 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from ..engine.batches import Caution
 from ..engine.status import ModelStatus
 from ..engine.summary import summarise
-from . import charts
+from . import BASIS_OPTIONS, charts
 from .curves import Curves
 
 if TYPE_CHECKING:
@@ -53,6 +54,8 @@ def render(replay: Replay) -> str:
     return templates.get_template("page.html").render(
         replay=replay,
         summary=summarise([replay.status]),
+        cautions=[notice for notice in replay.notices if isinstance(notice, Caution)],
+        basis_options=BASIS_OPTIONS,
         colours=charts.COLOURS,
         diagnosed=diagnosed,
         model=busiest,

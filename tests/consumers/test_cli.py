@@ -9,6 +9,7 @@ import shlex
 import subprocess
 import sys
 from contextlib import suppress
+from random import Random
 from types import SimpleNamespace
 from urllib.request import urlopen
 
@@ -124,6 +125,8 @@ MISTAKES = {
     f"{REPLAY} --config line.csv": "not valid TOML",
     f"{REPLAY} --config typo.toml": "'ignor' is not an option .* Did you mean 'ignore'",
     f"{REPLAY} --config wrong.toml": "In wrong.toml: --max-keys takes INTEGER",
+    f"{REPLAY} --config section.toml": r"at the top, not under \[replay\]",
+    f"{REPLAY} --ignore a b": "'b' is one argument too many. Write a list with commas",
     f"{REPLAY} --start-from line.csv": "line.csv",
     "replay header.csv --target y": "has no data rows",
     "inspect absent": "absent",
@@ -137,12 +140,47 @@ MISTAKES = {
 def test_a_mistake_gets_one_line_and_status_2(run, tmp_path, line):
     (tmp_path / "typo.toml").write_text('ignor = ["a"]')
     (tmp_path / "wrong.toml").write_text("max_keys = 1.5")
+    (tmp_path / "section.toml").write_text('[replay]\nignore = ["a"]')
     (tmp_path / "header.csv").write_text("a,y\n")
     printed = run(line, status=2)
     errors = [text for text in printed.err.splitlines() if "Compiling" not in text]
     assert printed.out == ""
     assert len(errors) == 1
     assert re.match(f"Error: .*{MISTAKES[line]}", errors[0])
+
+
+def test_a_misspelt_variable_is_named_without_its_value(run, monkeypatch):
+    for name in ("SASL_PASWORD", "TOPIC", "PORT", "SERVICE_HOST", "PORT_9464_TCP"):
+        monkeypatch.setenv(f"STREAM_LMS_{name}", "hunter2")
+    assert run(f"{REPLAY} --log-format plain --log-level warning").err == (
+        "Warning: STREAM_LMS_SASL_PASWORD is no option, and is ignored. "
+        "Did you mean STREAM_LMS_SASL_PASSWORD?\n"
+    )
+
+
+def test_each_option_advised_for_a_curve_can_be_typed_and_helps(run, tmp_path):
+    random = Random(0)
+    hours = random.choices(range(24), k=3000)
+    rows = [{"hour": hour, "y": (hour - 12) ** 2 + random.gauss(0, 1)} for hour in hours]
+    write_csv(tmp_path / "line.csv", rows)
+    options = re.findall(r"--\w+ FIELD=\S+", run(REPLAY).out)
+    straight, *bent = (
+        json.loads(run(f"{REPLAY} --json {option.replace('FIELD', 'hour')}").out)["mae"]
+        for option in ["", *options]
+    )
+    assert len(bent) == 3
+    assert max(bent) < straight / 2
+
+
+@pytest.mark.parametrize("delay", [5, len(ROWS)])
+def test_errors_from_before_any_label_are_explained(run, tmp_path, delay):
+    messages = [(n, {"id": n, "a": row["a"], "b": row["b"]}) for n, row in enumerate(ROWS)]
+    messages += [(n + delay, {"id": n, "y": row["y"]}) for n, row in enumerate(ROWS)]
+    messages.sort(key=lambda timed: timed[0])
+    (tmp_path / "late").write_text("".join(json.dumps(message) + "\n" for _, message in messages))
+    shown = run("replay late --target y --model rls --id id").out
+    assert re.search(r"^Learned +400 rows\n.*\nPredicted +400 events", shown)
+    assert ("untrained" in shown) == (delay == len(ROWS))
 
 
 def test_an_error_does_not_repeat_a_secret(run):

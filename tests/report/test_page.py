@@ -86,6 +86,19 @@ def test_names_from_the_data_stay_text(report, browser):
     assert texts("script, img, [onload], header b") == []
 
 
+def test_a_leak_is_told_before_the_figures_that_it_flatters(report):
+    texts = report([row | {"copy": row["y"]} for row in line(400)])
+    assert texts("main > :first-child")[0].startswith("Possible leak: 'copy'")
+    assert texts("body")[0].count("Possible leak") == 1
+
+
+def test_a_curve_gets_options_to_type(report):
+    texts = report([row | {"y": row["y"] + row["a"] ** 2} for row in line(3000)])
+    assert texts("#advice bdi") == ["a"]
+    assert "--basis FIELD=poly:3" in texts("#advice code")
+    assert texts("#cautions") == []
+
+
 def test_a_keyed_run_lists_its_busiest_keys_first(report):
     rows = [row | {"site": "big" if n % 4 else "small"} for n, row in enumerate(line(1200))]
     texts = report(rows, key="site", model="lms")
