@@ -163,6 +163,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except UserError as error:
         message = str(error)
     except OSError as error:
-        message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+        place = f"{error.filename}: " if error.filename else ""
+        message = f"{place}{error.strerror or error}."
     click.echo(f"Error: {logs.plain(message)}", err=True)
     return USER_MISTAKE

@@ -18,6 +18,7 @@ Sections = Mapping[str, tuple[type[Struct], ...]]
 Values = dict[str, Any]
 
 PREFIX = "STREAM_LMS_"
+SET_BY_KUBERNETES = (f"{PREFIX}PORT", f"{PREFIX}SERVICE_")  # for a service named stream-lms
 
 
 def variable(name: str) -> str:
@@ -25,12 +26,12 @@ def variable(name: str) -> str:
 
 
 def misspelt_variables(group: click.Group) -> Iterator[tuple[str, str]]:
-    """Each, and the one meant. Others pass: Kubernetes makes STREAM_LMS_PORT and the like."""
+    """Each variable that is nearly an option's, and the one meant."""
     known = {setting.name for struct in _structs(group) for setting in settings_of(struct)}
     for name in os.environ.keys() - map(variable, known):
-        option = name.upper().removeprefix(PREFIX).lower()
-        if name.upper().startswith(PREFIX) and (close := get_close_matches(option, known, 1, 0.8)):
-            yield name, variable(close[0])
+        if name.startswith(PREFIX) and not name.startswith(SET_BY_KUBERNETES):
+            option = name.removeprefix(PREFIX).lower()
+            yield from ((name, variable(near)) for near in get_close_matches(option, known, 1, 0.8))
 
 
 def _structs(group: click.Group) -> list[type[Struct]]:

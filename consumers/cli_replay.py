@@ -51,7 +51,7 @@ def replay(
             from .endpoint import serve
 
             port = stack.enter_context(serve(health, view.metrics_host, view.metrics_port))
-            log.info("Serving metrics on http://%s:%d/metrics", view.metrics_host, port)
+            log.info("Serving metrics at http://%s:%d/metrics", view.metrics_host, port)
         row_rejects = stack.enter_context(closing(RejectLog()))
         message_rejects = stack.enter_context(closing(RejectLog(("events", "labels"))))
 

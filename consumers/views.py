@@ -22,6 +22,9 @@ def show_counts(counts: Mapping[str, Any]) -> None:
 
 def show_summary(summary: Mapping[str, Any]) -> None:
     """The result of `replay`, `consume` or `demo`."""
+    if summary.get("stages") == {}:
+        _print("This process held no model when it stopped.")
+        return
     notes = {"missing values": summary["missing_values"], "spikes set aside": summary["spikes"]}
     rows = [
         ("Learned", f"{summary['learned']:,} rows{_aside(notes)}"),

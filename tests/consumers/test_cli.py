@@ -17,6 +17,8 @@ import pytest
 
 import stream_lms
 from stream_lms.consumers.cli import cli, main
+from stream_lms.consumers.views import show_summary
+from stream_lms.engine.summary import summarise
 from stream_lms.files import pacing
 from tests.consumers import options_reference
 from tests.files.samples import INTERCEPT, WEIGHTS, line_rows, read_csv, write_csv, write_recording
@@ -181,6 +183,11 @@ def test_errors_from_before_any_label_are_explained(run, tmp_path, delay):
     shown = run("replay late --target y --model rls --id id").out
     assert re.search(r"^Learned +400 rows\n.*\nPredicted +400 events", shown)
     assert ("untrained" in shown) == (delay == len(ROWS))
+
+
+def test_a_member_without_a_model_does_not_claim_to_have_learned_nothing(capsys):
+    show_summary(summarise([]))
+    assert capsys.readouterr().out == "This process held no model when it stopped.\n"
 
 
 def test_an_error_does_not_repeat_a_secret(run):
