@@ -127,7 +127,7 @@ def restart_mix(model: Model) -> None:
 
 @inlined
 def recall(model: Model, target: float, residuals: Lanes, attention: float) -> None:
-    """Note a row's target and the members' residuals. A row of little weight gets less attention."""
+    """Note a row's target and residuals. A row of little weight gets less attention."""
     recalled, members = mix_of(model).recalled, members_of(model)
     if members.rows == 1.0:
         recalled[LAST] = target
