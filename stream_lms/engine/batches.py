@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -68,6 +68,13 @@ class Messages:
     offset: Ints
     timestamp: Ints  # milliseconds
 
+    @classmethod
+    def numbered(cls, offset: Ints, values: Spans | None = None) -> Messages:
+        """Events from a file, which have no key, partition or time."""
+        zeros = np.zeros(len(offset), np.int64)
+        nothing = Spans(b"", zeros, zeros - 1)
+        return cls(nothing, nothing if values is None else values, zeros, zeros, offset, zeros)
+
     def __len__(self) -> int:
         return len(self.offset)
 
@@ -96,6 +103,8 @@ class Rows:
     table: pa.Table
     offset: Ints  # each row's number among the file's data rows, from 0
     rejects: Sequence[Reject] = ()  # rows the reader could not fit into the table
+    # "category" or "time", for text columns whose sample shows more than a first value would.
+    kinds: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from math import inf, nan
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Flags, Floats, Ints
 from ..estimators.keyed import key_text
+from . import times
 from .batches import Texts
 
-DAY = 86_400
 LONGEST_WORD = 200
 # Stands in a field's cell when the field holds an object or a list.
 NESTED = "\0an object or a list"
 
-_BLANKS = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "?", NESTED})
+_BLANKS = frozenset(
+    {"-", "--", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "?", NESTED}
+)
 _BOOLEANS = {"true": 1.0, "false": 0.0}
-_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[Tt ]|$)")
-_TIME_OF_DAY = re.compile(r"\d\d:\d\d")
 
 
 def fold(word: str) -> str:
@@ -46,27 +44,6 @@ def as_texts(values: Sequence[Any]) -> Texts:
     return texts
 
 
-def _time(word: str) -> datetime | None:
-    if not _DATE.match(word):
-        if not _TIME_OF_DAY.match(word):
-            return None
-        word = "2024-01-01T" + word  # a Monday
-    try:
-        return datetime.fromisoformat(word)
-    except ValueError:
-        return None
-
-
-def _clocks(times: Sequence[datetime]) -> Floats:
-    """Seconds since Monday 00:00 on the clock as written, whatever its zone."""
-    micros = np.fromiter(map(datetime.weekday, times), np.int64, len(times))
-    for unit, in_larger in (("hour", 24), ("minute", 60), ("second", 60), ("microsecond", 10**6)):
-        micros = micros * in_larger + np.fromiter(
-            map(attrgetter(unit), times), np.int64, len(times)
-        )
-    return micros / 10**6
-
-
 def _number(value: Any) -> float:
     """NaN for text that is no number."""
     try:
@@ -84,10 +61,20 @@ class Words:
     codes: Ints  # an index into `spelled` for each row; -1 where there is no word
     spelled: list[str]
     solid: Flags  # the row has a word, and not one like "n/a"
-    clock: Floats  # see `_clocks`
+    clock: Floats  # see `times.clocks`; 01/02/2024 is read with the day first
+    month_first: Floats  # the same, but with the month first
+
+    def is_time(self) -> Flags:
+        return ~(np.isnan(self.clock) & np.isnan(self.month_first))
 
     def take(self, rows: Ints | slice) -> Words:
-        return Words(self.codes[rows], self.spelled, self.solid[rows], self.clock[rows])
+        return Words(
+            self.codes[rows],
+            self.spelled,
+            self.solid[rows],
+            self.clock[rows],
+            self.month_first[rows],
+        )
 
 
 class Markers:
@@ -111,25 +98,30 @@ class Markers:
         """A column given as indices into its distinct values, with -1 for null."""
         size = len(distinct) + 1
         numbers, spelled, solid = [nan] * size, [""] * size, [False] * size
-        times: dict[int, datetime] = {}
+        day_first: dict[int, datetime] = {}
+        month_first: dict[int, datetime] = {}
         for place, value in enumerate(distinct):
             if not isinstance(value, str):
                 numbers[place] = _number(value)
             elif (word := value.strip()).lower() in self._words:
                 continue
-            elif time := _time(word):
-                times[place], spelled[place], solid[place] = time, word, True
+            elif any(both := times.readings(word)):
+                spelled[place], solid[place] = word, True
+                if both[0]:
+                    day_first[place] = both[0]
+                if both[1]:
+                    month_first[place] = both[1]
             elif (number := _number(word)) == number:
                 numbers[place] = number
             elif (folded := fold(word := word[:LONGEST_WORD])) not in self._words:
                 spelled[place], solid[place] = word, folded not in _BLANKS
         if not any(spelled):
             return np.array(numbers)[codes], None
-        clocks = np.full(size, nan)
-        clocks[list(times)] = _clocks(list(times.values()))
+        clock = times.clocks(day_first, size)[codes]
+        other = clock if month_first == day_first else times.clocks(month_first, size)[codes]
         worded = np.where(np.fromiter(map(bool, spelled), bool, size)[codes], codes, -1)
         return np.array(numbers)[codes], Words(
-            worded, spelled, np.array(solid)[codes], clocks[codes]
+            worded, spelled, np.array(solid)[codes], clock, other
         )
 
 

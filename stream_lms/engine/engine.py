@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import UserError
 from ..snapshots import Snapshot
 from . import hints, storage
-from .batches import Messages, Outcome, Predictions, Reject, Rows, Spans
+from .batches import Messages, Outcome, Predictions, Reject, Rows
 from .cells import Cells, as_texts
 from .decoding import Decoder
 from .job import MESSAGE_KEY, Job
@@ -57,7 +57,8 @@ class Engine:
     def feed_rows(self, rows: Rows) -> Outcome:
         if self.job.key_idle:
             raise UserError("--key-idle needs message times, which a file of rows does not have.")
-        batch = Batch(without_messages(rows.offset), stop_at_width=True)
+        self.learner.fields.expect(rows.kinds)
+        batch = Batch(Messages.numbered(rows.offset), stop_at_width=True)
         parts = self.reader.from_table(rows.table, np.arange(len(rows.offset)))
         return self._learn(parts, batch, rows.rejects)
 
@@ -182,8 +183,4 @@ class Engine:
         return opened(self.export())
 
 
-def without_messages(offset: Any) -> Messages:
-    """Stands for the messages of rows that came in none."""
-    zeros, nulls = (np.broadcast_to(np.int64(value), len(offset)) for value in (0, -1))
-    nothing = Spans(b"", zeros, nulls)
-    return Messages(nothing, nothing, zeros, zeros, offset, zeros)
+without_messages = Messages.numbered

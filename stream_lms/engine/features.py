@@ -10,8 +10,9 @@ import numpy as np
 from ..arrays import Flags, Floats, Ints
 from ..basis.columns import Powers
 from ..kernels.core import LARGEST
-from .cells import DAY, NESTED, Cells, fold
+from .cells import NESTED, Cells, fold
 from .fields import HARMONICS, Field, Fields
+from .times import DAY
 
 Faults = dict[int, tuple[str, str]]  # a row's reason and detail
 
@@ -59,7 +60,8 @@ class Plan:
         self._bounds = np.array([self._bound(name) for name in names]).reshape(-1, 1)
 
     def _bound(self, name: str) -> float:
-        if self.fields.kind(name) in ("category", "left out"):
+        kind, known = self.fields.kind(name), self.fields.known.get(name)
+        if kind == "left out" or (kind == "category" and (known is None or known.value is None)):
             return np.inf
         powers = [b.width + 1 for b in self.fields.bases.get(name, ()) if isinstance(b, Powers)]
         return float(LARGEST ** (1 / max(powers)) / 2) if powers else LARGEST
@@ -79,7 +81,10 @@ class Plan:
             kind = self.fields.kind(name)
             if kind not in ("number", "time"):
                 continue
-            wrong = words.solid & (np.isnan(words.clock) | (kind == "number"))
+            if kind == "time":
+                wrong = words.solid & np.isnan(self.fields.clock(cells, name))
+            else:
+                wrong = words.solid & ~self.fields.codes(cells, name)
             if NESTED in words.spelled:
                 wrong |= words.codes == words.spelled.index(NESTED)
             hint = (
@@ -106,11 +111,14 @@ class Plan:
         word = words.spelled[words.codes[row]]
         return word[1:] if word == NESTED else f"{word!r:.60}"
 
-    def bare(self, cells: Cells) -> Flags:
-        """The rows with too few features to be events. A label may bring one, such as a time."""
+    def bare(self, cells: Cells, labels_are_late: bool) -> Flags:
+        """The rows with too few features to be events.
+
+        Once labels are known to come late, one may bring a field, such as a time.
+        """
         in_use = self.fields.in_use
         counts = cells.filled()[self._decided if in_use else self._undecided].sum(axis=0)
-        bare: Flags = counts <= (1 if in_use > 2 else 0)
+        bare: Flags = counts <= (1 if labels_are_late and in_use > 2 else 0)
         return bare
 
     def news(self, cells: Cells) -> Flags:
@@ -120,6 +128,8 @@ class Plan:
             news |= cells.filled()[self._undecided].any(axis=0)
         for name in self._changeable:
             news |= self.fields.news(cells, name)
+        for name in cells.words:
+            news |= self.fields.codes(cells, name)
         return news
 
     def missing_values(self, cells: Cells) -> int:
@@ -154,7 +164,7 @@ class Plan:
             distinct, inverse = np.unique(clock % DAY, return_inverse=True)
             block[self._rows(time.day)] = _waves(distinct / DAY)[:, inverse]
         if time.week:
-            weekday = np.nan_to_num(np.floor(clock / DAY) % 7, nan=7).astype(np.int64)
+            weekday = np.where(clock >= 0, np.floor(clock / DAY) % 7, 7).astype(np.int64)
             block[self._rows(time.week)] = _WEEKDAYS[:, weekday]
 
     def _fill_indicators(self, block: Floats, text: Field, cells: Cells, name: str) -> None:

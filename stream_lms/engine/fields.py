@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import re
-from collections.abc import Container, Hashable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -16,18 +14,13 @@ from ..basis import ColumnBasis, parse
 from ..basis.columns import History
 from ..errors import UserError
 from ..kernels.core import LARGEST
-from .batches import Caution
-from .cells import DAY, NESTED, Cells, Words, fold
+from .cells import NESTED, Cells, Words, fold
 from .job import Job
-from .reading import too_many_columns
+from .times import DAY
 
 HARMONICS = 3
-# A text field gets this many indicators on trust, and one more for each value that repeats.
-TRUSTED_CATEGORIES = 12
-_LOOKS_LIKE_AN_ID = re.compile(r"\d{4}|^(?=.*\d)\S{16}")
-_LOOKS_LIKE_A_DATE = re.compile(
-    r"(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ][A-Za-z]{3,9}[- ]\d{4})\b"
-)
+# A12 or 3f9c, but neither a word nor a number with its unit.
+_CODE = re.compile(r"\d*[A-Za-z][A-Za-z_-]*\d[\w-]*")
 
 
 class Field(msgspec.Struct, omit_defaults=True):
@@ -40,8 +33,16 @@ class Field(msgspec.Struct, omit_defaults=True):
     week: list[str] = []
     categories: dict[str, str] = {}  # by folded spelling
     seen_once: list[str] = []  # values that get an indicator if they come again
-    count: int = 0  # values seen, up to as many as a decision needs
+    count: int = 0  # words seen, up to as many as a decision needs
+    numbers: int = 0  # the same for the numbers in a category
     overflowed: bool = False
+    began_whole: bool = False  # a number that may yet turn out to be a code
+    first: Literal["day", "month", "unknown"] | None = None  # in dates such as 01/02/2024
+
+    def copy(self) -> Field:
+        return msgspec.structs.replace(
+            self, categories=dict(self.categories), seen_once=list(self.seen_once)
+        )
 
     def features(self) -> list[Hashable]:
         value = [] if self.value is None else [self.value]
@@ -60,32 +61,11 @@ class Field(msgspec.Struct, omit_defaults=True):
         return "left out: nearly every value is new, like an id"
 
 
-@dataclass(slots=True)
-class Growth:
-    """What one row would change. Nothing has changed until `Fields.accept`."""
-
-    taken: Container[Hashable]
-    fields: dict[str, Field] = field(default_factory=dict)
-    missing_so_far: list[str] = field(default_factory=list)  # new features, by their past
-    zero_so_far: list[str] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-    _new: set[str] = field(default_factory=set)
-
-    def add(self, names: Iterable[str], missing: bool) -> list[str]:
-        added = []
-        for name in names:
-            while name in self.taken or name in self._new:  # a field called "a=b", say
-                name += "'"
-            self._new.add(name)
-            added.append(name)
-        (self.missing_so_far if missing else self.zero_so_far).extend(added)
-        return added
-
-
 class Fields:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.known: dict[str, Field] = {}
+        self.sampled: Mapping[str, str] = {}  # see `Rows.kinds`
         self.in_use = 0  # fields that are not left out
         self.version = 0
         self.bases: dict[str, list[ColumnBasis]] = {
@@ -105,7 +85,14 @@ class Fields:
 
     def kind(self, name: str) -> str | None:
         """None while the field has had no value."""
-        return self.known[name].kind if name in self.known else self.declared(name)
+        if name in self.known:
+            return self.known[name].kind
+        return self.declared(name) or ("time" if self.sampled.get(name) == "time" else None)
+
+    def expect(self, sampled: Mapping[str, str]) -> None:
+        if sampled != self.sampled:
+            self.sampled = sampled
+            self.version += 1
 
     def accept(self, fields: dict[str, Field]) -> None:
         self.known |= fields
@@ -115,13 +102,24 @@ class Fields:
     def resume(self, stored: dict[str, Field]) -> None:
         """Take stored fields, of which some may have been declared categories since."""
         for name, known in stored.items():
+            known.began_whole &= not self.declared(name)
             if self.declared(name) == "category":
                 known.kind = "category"
         self.accept(stored)
 
     def clock(self, cells: Cells, name: str) -> Floats:
-        """Seconds since Monday 00:00. A declared time may be Unix seconds or milliseconds."""
-        clock = cells.words[name].clock if name in cells.words else np.full(len(cells), np.nan)
+        """Seconds since Monday 00:00, or up to a day before it where the weekday is in doubt.
+
+        A declared time may be Unix seconds or milliseconds.
+        """
+        by_day, by_month = readings(cells, name)
+        first = self.known[name].first if name in self.known else None
+        if first in ("day", "month"):
+            clock = by_day if first == "day" else by_month
+        else:
+            clock = np.fmax(by_day, by_month)
+            doubtful = np.abs(by_day - by_month) > 0
+            clock[doubtful] = clock[doubtful] % DAY - DAY
         if name not in self.job.types:
             return clock
         unix = np.clip(cells.column(name), -LARGEST, LARGEST)
@@ -140,6 +138,15 @@ class Fields:
             spelled += [repr(number).removesuffix(".0") for number in distinct.tolist()]
         return spelled, codes
 
+    def codes(self, cells: Cells, name: str) -> Flags:
+        """The rows that show a field of whole numbers to hold codes: 101, then A12."""
+        known, words = self.known.get(name), cells.words.get(name)
+        if not (known and known.kind == "number" and known.began_whole and words):
+            return np.zeros(len(cells), bool)
+        spelled, index = _in_use(words)
+        found: Flags = np.array([*map(_CODE.fullmatch, spelled), None], bool)[index]
+        return found
+
     def stray_numbers(self, cells: Cells, name: str) -> Floats:
         """The numbers in a field that was found, not declared, to be a category."""
         numbers = cells.column(name)
@@ -157,6 +164,10 @@ class Fields:
                 news |= clock % DAY > 0
             if not known.week:
                 news |= clock >= DAY
+            if known.first in (None, "unknown"):
+                by_day, by_month = readings(cells, name)
+                news |= np.isnan(by_day) != np.isnan(by_month)
+                news |= (clock < 0) & (known.first is None)
             return news
         if not known.overflowed or len(known.categories) < self.job.max_categories:
             spelled, codes = self.labels(cells, name)
@@ -168,124 +179,29 @@ class Fields:
 
     def count(self, cells: Cells, teaching: Flags) -> None:
         enough = 4 * max(self.job.max_categories, 64)
-        for name, words in cells.words.items():
-            if (
-                (known := self.known.get(name))
-                and known.kind == "category"
-                and known.count < enough
-            ):
-                seen = np.count_nonzero(teaching & (words.codes >= 0))
-                known.count = min(known.count + int(seen), enough)
-
-    def propose(self, row: Cells, taken: Container[Hashable]) -> Growth:
-        """The changes that one row asks for, with the fields in alphabetical order."""
-        growth, job, numeric = Growth(taken), self.job, []
-        for name, filled in sorted(zip(row.names, row.filled()[:, 0].tolist(), strict=True)):
-            kind = self.kind(name)
-            if name in (job.target, job.weight) or kind == "left out":
+        for name in cells.names:
+            known = self.known.get(name)
+            if known is None or known.kind != "category":
                 continue
-            if name in self.known:
-                if kind == "number" or not self.news(row, name)[0]:
-                    continue
-                changed = copy.deepcopy(self.known[name])
-            elif filled or (kind == "category" and self.news(row, name)[0]):
-                changed = self._first_sight(row, name, growth)
-                numeric += [name] * (changed.kind == "number")
-            else:
-                continue
-            if changed.kind == "time":
-                self._add_cycles(changed, name, self.clock(row, name)[0], growth)
-            elif changed.kind == "category":
-                self._add_category(changed, name, row, growth)
-            growth.fields[name] = changed
-        if len(self.known.keys() | growth.fields.keys()) > job.max_columns:
-            raise too_many_columns(job)
-        if numeric:
-            growth.notices.insert(0, f"Taken as numbers: {listing(numeric)}.")
-        return growth
-
-    def _first_sight(self, row: Cells, name: str, growth: Growth) -> Field:
-        kind: Any = self.declared(name)
-        if kind is None:
-            kind = "number"
-            if np.isnan(row.column(name)[0]):
-                kind = "category" if np.isnan(row.words[name].clock[0]) else "time"
-        new = Field(kind)
-        if kind == "number":
-            bases = self.bases.get(name, [])
-            if not bases or any(basis.keeps_column for basis in bases):
-                (new.value,) = growth.add([name], missing=True)
-            new.expanded = growth.add((n for b in bases for n in b.names(name)), missing=True)
-        elif kind == "time":
-            growth.notices.append(
-                f"{name!r} is taken as a time: the daily and weekly cycles it has."
-            )
-        else:
-            (word,), declared = self.labels(row, name)[0], name in self.job.types
-            if declared or not _LOOKS_LIKE_AN_ID.search(word):
-                growth.notices.append(
-                    f"{name!r} is taken as a category: an indicator for each value."
-                )
-            if not declared and _LOOKS_LIKE_A_DATE.match(word):
-                notice = (
-                    f"{name!r} looks like dates ({word!r:.40}) but is text: only ISO 8601, "
-                    "such as 2024-01-31T10:00, is read as a time."
-                )
-                growth.notices.append(Caution(notice))
-        return new
-
-    def _add_cycles(self, time: Field, name: str, clock: float, growth: Growth) -> None:
-        """A cycle's features are all 0 at its start, so it can wait until a time leaves that."""
-
-        def waves(period: str) -> list[str]:
-            harmonics = range(1, HARMONICS + 1)
-            names = (f"{name}:{period}_{wave}{k}" for k in harmonics for wave in ("sin", "cos"))
-            return growth.add(names, missing=False)
-
-        if not time.day and clock % DAY > 0:
-            time.day = waves("day")
-        if not time.week and clock >= DAY:
-            time.week = waves("week")
-
-    def _add_category(self, text: Field, name: str, row: Cells, growth: Growth) -> None:
-        limit, declared = self.job.max_categories, name in self.job.types
-        if not np.isnan(self.stray_numbers(row, name)[0]):
-            (text.value,) = growth.add([name], missing=True)
-            growth.notices.append(
-                f"{name!r} holds both text and numbers: its numbers are a feature of their own. "
-                "--types can make it all one or the other."
-            )
-            return
-        (word,) = self.labels(row, name)[0]
-        folded = fold(word)
-        distinct = len(text.categories) + len(text.seen_once)
-        trusted = 0 if _LOOKS_LIKE_AN_ID.search(word) else TRUSTED_CATEGORIES
-        repeats = text.count - distinct
-        if len(text.categories) >= limit:
-            text.overflowed = True
-            notice = (
-                f"{name!r} has more values than --max-categories {limit}: rows with further ones "
-                "are learned without an indicator."
-            )
-            growth.notices.append(Caution(notice))
-        elif declared or folded in text.seen_once or distinct < trusted + repeats:
-            if not (declared or text.categories) and text.seen_once:
-                growth.notices.append(f"{name!r} is taken as a category: its values repeat.")
-            text.seen_once = [other for other in text.seen_once if other != folded]
-            (text.categories[folded],) = growth.add([f"{name}={word}"], missing=False)
-        elif len(text.seen_once) < max(limit, 64):
-            text.seen_once.append(folded)
-        else:
-            text.kind, text.seen_once = "left out", []
-            growth.notices.append(
-                f"{name!r} is left out: nearly every value is new, like an id. To keep it, use "
-                f"--types and a --max-categories above {limit}."
-            )
+            if known.count < enough and name in cells.words:
+                words = np.count_nonzero(teaching & (cells.words[name].codes >= 0))
+                known.count = min(known.count + int(words), enough)
+            if known.numbers < enough and known.value is not None:
+                numbers = np.count_nonzero(teaching & ~np.isnan(cells.column(name)))
+                known.numbers = min(known.numbers + int(numbers), enough)
 
     def retired(self) -> set[Hashable]:
         """Features of fields that were left out later. They are always 0, and are not shown."""
         left_out = (known for known in self.known.values() if known.kind == "left out")
         return {name for known in left_out for name in known.features()}
+
+
+def readings(cells: Cells, name: str) -> tuple[Floats, Floats]:
+    """A field's times if days come before months, and if they come after."""
+    if words := cells.words.get(name):
+        return words.clock, words.month_first
+    nothing = np.full(len(cells), np.nan)
+    return nothing, nothing
 
 
 def _in_use(words: Words) -> tuple[list[str], Any]:

@@ -62,6 +62,7 @@ class Join:
         self._order: list[int] = []
         self._free: list[int] = []
         self._turn = self._early_labels = 0
+        self.has_waited = False  # some event has come without its target
 
     def waiting(self) -> dict[str, int]:
         return {"events": len(self._waiting) - self._early_labels, "labels": self._early_labels}
@@ -93,6 +94,7 @@ class Join:
             labelled = target == target
             if not labelled:
                 events.append(row)
+                self.has_waited = True
             if record is not None:
                 if labelled != (holds[record] == _EVENT):
                     outcomes["repeated_labels" if labelled else "repeated_events"] += 1

@@ -17,6 +17,7 @@ from .batches import LABELS, Caution, Messages, Predictions, Reject, Texts
 from .cells import Cells
 from .features import Faults, Plan
 from .fields import Fields
+from .growth import Growth
 from .hints import LEAK_CHECKS, LeakCheck
 from .job import Job
 from .joining import SERVED, Held, Join
@@ -52,6 +53,10 @@ class Batch:
             value = messages.values[index] if index != previous else None
             yield Reject(topic, partition, offset, reason, detail, messages.keys[index], value)
             previous = index
+
+
+def _without(faults: Faults, cells: Cells) -> Ints:
+    return np.delete(np.arange(len(cells)), list(faults))
 
 
 class Learner:
@@ -91,16 +96,22 @@ class Learner:
             sweeps = self._sweeps(window, faults, batch)
             if sweeps is not None and sweeps[0] > self.models.clock:
                 self.models.sweep(int(sweeps[0]))
+                continue
             if news[0]:
                 grown = self._grow(window.take(slice(1)), batch)
+                if not grown:
+                    self._remember_last(window.take(slice(1)), {}, batch)
                 start, span = start + (not grown), WINDOW_AFTER_CHANGE
                 continue
             if sweeps is not None:
                 news |= sweeps > self.models.clock
+            if self.job.id and not self.join.has_waited:
+                news[1:] |= self._will_wait(window, faults)[:-1]
             if news.any():
                 stop = int(news.argmax())
                 window, bare, teaching = window.take(slice(stop)), bare[:stop], teaching[:stop]
                 faults = {row: fault for row, fault in faults.items() if row < stop}
+            self._remember_last(window, faults, batch)
             self._run(window, faults, bare, teaching, batch)
             start, grown = start + len(window), False
             span = max(4 * len(window), WINDOW_AFTER_CHANGE)
@@ -115,17 +126,21 @@ class Learner:
     def texts(self, cells: Cells, name: str | None) -> Texts:
         return cells.texts[name] if name in cells.texts else np.full(len(cells), None, object)
 
+    def _has(self, cells: Cells, name: str | None) -> Flags:
+        return self.texts(cells, name) != None  # type: ignore[no-any-return]  # noqa: E711
+
     def _screen(self, cells: Cells, batch: Batch) -> tuple[Faults, Flags, Flags]:
         """The rows to reject, those that are only a label, and those that may shape the fields."""
         job, plan = self.job, self.plan(cells)
         teaching = ~np.isnan(cells.column(job.target))
         bare = np.zeros(len(cells), bool)
-        keyless = self.texts(cells, job.key) == None if job.key else bare  # noqa: E711
+        keyless = ~self._has(cells, job.key) if job.key else bare
         if job.id:
-            ids = self.texts(cells, job.id)
-            named = ids != None  # noqa: E711
+            ids, named = self.texts(cells, job.id), self._has(cells, job.id)
             sent_as_label = batch.messages.topic[cells.source] == LABELS
-            bare = sent_as_label | (teaching & named & (keyless | plan.bare(cells)))
+            bare = sent_as_label | (
+                teaching & named & (keyless | plan.bare(cells, self.join.has_waited))
+            )
             faults = plan.faults(cells, bare)
             for row in np.flatnonzero(bare & ~(teaching & named)).tolist():
                 detail = f"a label needs both {job.id!r} and {job.target!r}"
@@ -144,26 +159,39 @@ class Learner:
         teaching[list(faults)] = False
         return faults, bare, teaching
 
+    def _will_wait(self, cells: Cells, faults: Faults) -> Flags:
+        """Events without a target. The first changes which of the later rows are labels."""
+        waits: Flags = np.isnan(cells.column(self.job.target)) & self._has(cells, self.job.id)
+        waits[list(faults)] = False
+        return waits
+
     def _sweeps(self, cells: Cells, faults: Faults, batch: Batch) -> Ints | None:
         if not self.job.key_idle:
             return None
-        times = self.models.sweep_times(batch.messages.timestamp[cells.source])
-        times[list(faults)] = 0
+        rows, times = _without(faults, cells), np.zeros(len(cells), np.int64)
+        timestamps = batch.messages.timestamp[cells.source[rows]]
+        times[rows] = self.models.sweep_times(timestamps, self.texts(cells, self.job.key)[rows])
         return times
+
+    def _remember_last(self, cells: Cells, faults: Faults, batch: Batch) -> None:
+        if self.job.key_idle and len(faults) < len(cells):
+            row = _without(faults, cells)[-1]
+            time = int(batch.messages.timestamp[cells.source[row]])
+            self.models.previous = time, self.texts(cells, self.job.key)[row]
 
     def _grow(self, row: Cells, batch: Batch) -> bool:
         """Change the fields as one row asks, or reject it and change nothing."""
         keys = self.texts(row, self.job.key).tolist() if self.job.key else []
         new_key = [key for key in keys if key not in self.models.keys.slots]
         try:
-            growth = self.fields.propose(row, self.models.bank.positions)
+            growth = Growth(self.fields, row, self.models.bank.positions)
             self._add_features(growth.missing_so_far, growth.zero_so_far, new_key)
         except LimitError as error:
             if batch.stop_at_width and not self.tally.predicted:
                 raise
             self._reject(row, {0: ("limit", str(error))}, batch)
             return False
-        self.fields.accept(growth.fields)
+        self.fields.accept(growth.changed)
         batch.notices += growth.notices
         return True
 
@@ -187,7 +215,7 @@ class Learner:
             slots = self._admit(cells, faults, bare, batch)
         if faults:
             self._reject(cells, faults, batch)
-            kept = np.delete(np.arange(len(cells)), list(faults))
+            kept = _without(faults, cells)
             cells, bare, teaching = cells.take(kept), bare[kept], teaching[kept]
             slots = None if slots is None else slots[kept]
         if not len(cells):
@@ -224,7 +252,8 @@ class Learner:
         keyed = ~bare
         keyed[list(faults)] = False
         rows, slots, refused = np.flatnonzero(keyed), np.zeros(len(cells), np.int64), Faults()
-        slots[rows], new = self.models.admit(self.texts(cells, self.job.key)[rows], refused)
+        keys, times = self.texts(cells, self.job.key), batch.messages.timestamp[cells.source]
+        slots[rows], new = self.models.admit(keys[rows], times[rows], refused)
         faults |= {int(rows[at]): fault for at, fault in refused.items()}
         batch.new_keys += [str(self.models.keys.names[slot]) for slot in new.tolist()]
         # A key that came with a saved model counts once it is met, so in one engine only.

@@ -67,6 +67,7 @@ class Models:
         self.notes = np.zeros((self.bank.slots, len(Note)), np.int64)
         self.journal = Journal("models")
         self.clock = 0  # message time of the last look for idle keys
+        self.previous: tuple[int, str | None] = 0, None  # the last row's time and key
         self.serial = self.evicted = 0
         self._bases = list(bases)
 
@@ -84,7 +85,7 @@ class Models:
         self.bank.add_features(zero)
         self.journal.touch(np.arange(self.bank.slots))
 
-    def admit(self, keys: Texts, faults: Faults) -> tuple[Ints, Ints]:
+    def admit(self, keys: Texts, timestamps: Ints, faults: Faults) -> tuple[Ints, Ints]:
         """Each row's slot, and the slots that are new here. A key past a limit is a fault."""
         slots = self.keys.find(keys.tolist())
         for row in np.flatnonzero(slots == 0).tolist():
@@ -97,8 +98,9 @@ class Models:
         new = np.array(list(dict.fromkeys(unseen.tolist())), np.int64)
         self.notes[new, Note.SERIAL] = self.serial + 1 + np.arange(len(new))
         self.serial += len(new)
-        if self.clock:
-            self.notes[slots[slots > 0], Note.LAST_EVENT] = self.clock
+        if self.job.key_idle:
+            times = np.maximum(self._rounded(timestamps[slots > 0]), self.clock)
+            self.notes[slots[slots > 0], Note.LAST_EVENT] = times
         self.journal.touch(slots)
         return slots, new
 
@@ -111,7 +113,19 @@ class Models:
             self.notes[slots[learned], Note.STAGE] = outputs[learned, Output.STAGE]
         return outputs
 
-    def sweep_times(self, timestamps: Ints) -> Ints:
+    def sweep_times(self, timestamps: Ints, keys: Texts) -> Ints:
+        """The time that each row moves the clock to.
+
+        One sender's wrong clock must not evict every key, so a leap past the idle time counts only
+        as far as the row before, of another key, bears it out.
+        """
+        times = self._rounded(timestamps)
+        before = self._rounded(np.append(self.previous[0], timestamps)[:-1])
+        other_key = keys != np.append(np.array([self.previous[1]], object), keys)[:-1]
+        leaps = times - self.clock > 1000 * (self.job.key_idle or 0)
+        return np.where(leaps, np.minimum(times, before) * (other_key & (before > 1)), times)
+
+    def _rounded(self, timestamps: Ints) -> Ints:
         """Times rounded down to when idle keys are looked for, so that batching plays no part."""
         period = max(int(min(1000 * (self.job.key_idle or 0), 2**60)) // SWEEPS, 1)
         return np.maximum(timestamps // period * period, 1)
@@ -119,7 +133,7 @@ class Models:
     def sweep(self, now: int) -> None:
         slots = np.array(list(self.keys.slots.values()), np.int64)
         if not self.clock:  # idleness starts now for keys from before it was asked for
-            self.notes[slots, Note.LAST_EVENT] = now
+            self.notes[slots, Note.LAST_EVENT] = np.maximum(self.notes[slots, Note.LAST_EVENT], now)
             self.journal.touch(slots)
         self.clock = now
         idle = slots[now - self.notes[slots, Note.LAST_EVENT] > 1000 * (self.job.key_idle or 0)]

@@ -17,8 +17,8 @@ from ..estimators.frames import Table, number
 from ..estimators.keyed import KeyedRegressor, Routing, key_text
 from ..snapshots import Snapshot
 from . import storage
+from .batches import Messages
 from .cells import Cells
-from .engine import without_messages
 from .learner import Batch, Learner
 from .reading import Reader
 
@@ -49,7 +49,7 @@ class _Shard:
         return parts
 
     def learn(self, parts: list[Cells]) -> Floats:
-        batch = Batch(without_messages(np.arange(sum(map(len, parts)))))
+        batch = Batch(Messages.numbered(np.arange(sum(map(len, parts)))))
         for cells in parts:
             self.learner.learn(cells, batch)
         if batch.faults:
@@ -140,6 +140,8 @@ class RawRegressor(Routing):
     def _outputs_many(self, table: Table, y: Any, w: Any, outputs: int) -> Floats:
         if table.frame is None:
             raise UserError("this model needs a table with named columns")
+        if any(np.ndim(column) and len(column) != table.rows for column in (y, w)):
+            raise UserError(f"y and w need a value for each of the {table.rows} rows of X")
         columns = [np.broadcast_to(np.asarray(c, object), table.rows) for c in (y, w)]
         rows = map(self._row, table.frame.iter_rows(named=True), *columns)
         return self._run(list(rows), learn=y is not None)

@@ -12,8 +12,9 @@ import numpy as np
 from ..arrays import Floats, Ints
 from ..errors import LimitError, UserError
 from .batches import Texts
-from .cells import DAY, NESTED, Cells, Markers, Words, as_texts
+from .cells import NESTED, Cells, Markers, Words, as_texts
 from .job import Job
+from .times import DAY
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -159,8 +160,11 @@ class Reader:
             if kind != pa.float64():
                 array = array.cast(pa.float64(), safe=False)
             return _values(array, np.float64, nan), None
-        if types.is_timestamp(kind) and self.kind(name) != "category" and not self.job.missing:
-            return nan, _times(array)
+        if self.kind(name) != "category" and not self.job.missing:
+            if types.is_timestamp(kind):
+                return nan, _times(array)
+            if self.kind(name) == "time" and (stamps := _as_timestamps(array)) is not None:
+                return nan, _times(stamps)
         return self.markers.read_coded(*_coded(array))
 
 
@@ -215,6 +219,20 @@ def _texts(column: Any) -> Texts:
     return texts[codes]
 
 
+def _as_timestamps(array: pa.Array) -> pa.Array | None:
+    """A quick way through a column of nothing but ISO times, in UTC or in no zone."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if array.type != pa.string() or pc.starts_with(array, "0000").true_count:  # no such year
+        return None
+    zone = None if pc.ends_with(array, "Z").false_count else "UTC"
+    try:
+        return array.cast(pa.timestamp("us", zone)).view(pa.timestamp("us"))
+    except pa.ArrowInvalid:
+        return None
+
+
 def _times(array: pa.Array) -> Words:
     """Timestamps, read as their ISO text would be."""
     import pyarrow.compute as pc
@@ -228,4 +246,5 @@ def _times(array: pa.Array) -> Words:
     ticks_of_week = (ticks % week + 3 * DAY * per_second) % week  # 1970 began on a Thursday
     micros = ticks_of_week // 1000 if per_second > 10**6 else ticks_of_week * (10**6 // per_second)
     known = ticks != never
-    return Words(known - 1, ["a timestamp"], known, np.where(known, micros / 10**6, nan))
+    clock = np.where(known, micros / 10**6, nan)
+    return Words(known - 1, ["a timestamp"], known, clock, clock)

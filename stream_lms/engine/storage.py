@@ -82,6 +82,8 @@ class Checkpoints:
             "said": learner.said,
             "join": join.outcomes,
             "models": [models.bank.slots, models.clock, models.serial, models.evicted],
+            "has_waited": join.has_waited,
+            "previous": models.previous,
             "seals": [models.journal.seal, join.journal.seal],
         }
         for name, meta in (("settings", settings), ("totals", totals)):
@@ -113,7 +115,9 @@ class Checkpoints:
         learner.fields.resume(stored_fields(settings))
         learner.tally, learner.said = _stored(totals["tally"], Tally), totals["said"]
         join.outcomes, join.blanks = totals["join"], settings["blanks"]
+        join.has_waited = totals.get("has_waited", True)
         slots, clock, models.serial, models.evicted = totals["models"]
+        models.previous = tuple(totals.get("previous", models.previous))
         models.clock = clock if job.key_idle else 0
         try:
             models.restore(models.journal.replay(pages, stored, totals["seals"][0]), slots)

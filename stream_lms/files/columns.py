@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from ..engine.job import Job
 from ..engine.reading import too_many_columns
+from ..engine.times import readings
 from . import dates, numbers
 from .options import DateOrder, DecimalMark, FileOptions
 
@@ -42,6 +43,7 @@ class Columns:
         self.missing_words = [*numbers.MISSING_WORDS, *options.missing]
         # What 1.234 means when no cell says; None where decimal commas are usual.
         self.usual_mark: DecimalMark | None = "point"
+        self.text_kinds: dict[str, str] = {}  # for `Rows.kinds`
         self._columns: dict[str, Column] = {}
 
     @property
@@ -168,8 +170,18 @@ class Columns:
             column.kind = "flag"
         else:
             column.kind = "date" if dates.needs_respelling(sample) else "text"
+            if kind := "time" if column.kind == "date" else _text_kind(sample.to_pylist()):
+                self.text_kinds[column.name] = kind
         if unit_text := str(column.unit):
             log.info("Reading column %r as numbers, without the unit %r.", column.name, unit_text)
+
+
+def _text_kind(sample: list[str]) -> str | None:
+    """What most of these cells are, so that an odd first one does not decide for them all."""
+    if 2 * sum(any(readings(cell)) for cell in sample) > len(sample):
+        return "time"
+    flags = sum(cell.lower() in ("true", "false") for cell in sample)
+    return "category" if 2 * flags <= len(sample) else None
 
 
 def _without(cells: pa.Array, words: list[str]) -> pa.Array:

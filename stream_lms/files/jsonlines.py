@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..engine.batches import EVENTS, Messages, Spans
+from ..engine.batches import Messages, Spans
 from ..errors import UserError
 from .streams import Input, line_blocks
 
@@ -22,11 +22,7 @@ def read_json_lines(source: Input, encoding: str) -> Iterator[Messages]:
                 )
         lines = _lines(block)
         if count := len(lines):
-            zeros = np.zeros(count, dtype=np.int64)
-            no_keys = Spans(b"", zeros, zeros - 1)
-            yield Messages(
-                no_keys, lines, zeros + EVENTS, zeros, np.arange(row, row + count), zeros
-            )
+            yield Messages.numbered(np.arange(row, row + count), lines)
             row += count
 
 

@@ -1,8 +1,11 @@
 """The files that a replay writes."""
 
 import os
+import shutil
 import sys
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from .. import snapshots
 from ..engine.batches import Predictions
 from ..errors import UserError
 from .streams import STANDARD_INPUT, Source
@@ -42,6 +46,16 @@ def _identity(path: Source) -> object:
     except (OSError, ValueError, AttributeError):
         return Path(path).resolve()
     return status.st_dev, status.st_ino
+
+
+@contextmanager
+def when_whole(path: Source) -> Iterator[BinaryIO]:
+    """A file that has no name while it is written, so that a killed run leaves nothing behind."""
+    with tempfile.TemporaryFile(dir=Path(path).resolve().parent) as draft:
+        yield draft
+        draft.seek(0)
+        with snapshots.replacing(path) as file:
+            shutil.copyfileobj(draft, file, 2**20)
 
 
 def write_predictions(file: BinaryIO, predictions: Predictions, recorded: bool) -> None:

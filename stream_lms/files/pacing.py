@@ -22,7 +22,9 @@ def part(batch: Batch, start: int, end: int) -> Batch:
     after = batch.offset[start - 1] if start else -1
     before = batch.offset[end - 1] if end < size else np.inf
     rejects = [reject for reject in batch.rejects if after < reject.offset < before]
-    return Rows(batch.table.slice(start, end - start), batch.offset[start:end], rejects)
+    return Rows(
+        batch.table.slice(start, end - start), batch.offset[start:end], rejects, batch.kinds
+    )
 
 
 def is_recorded(batch: Batch) -> bool:

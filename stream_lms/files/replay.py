@@ -20,7 +20,7 @@ from ..engine.summary import summarise
 from ..errors import UserError
 from .history import History
 from .options import FileOptions, ReplayOptions
-from .outputs import check_outputs, write_predictions
+from .outputs import check_outputs, when_whole, write_predictions
 from .pacing import Batch, is_recorded, paced
 from .settings import build, refuse_unknown
 from .sources import Progress, read_batches
@@ -143,9 +143,7 @@ def play(
     rejects: list[Reject] = []
     name = "standard input" if path == STANDARD_INPUT else Path(path).name
     with ExitStack() as files:
-        output = options.predictions and files.enter_context(
-            snapshots.replacing(options.predictions)
-        )
+        output = options.predictions and files.enter_context(when_whole(options.predictions))
         batches = files.enter_context(
             closing(read_batches(path, reading, watcher.read, job=engine.job))
         )

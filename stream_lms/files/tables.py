@@ -56,7 +56,7 @@ def typed_rows(blocks: Iterable[Cells], columns: Columns) -> Iterator[Rows]:
         if not columns.doubt():
             while waiting:
                 rows, row = _converted(waiting.pop(0), columns, row)
-                yield rows
+                yield replace(rows, kinds=dict(columns.text_kinds))
         elif sum(a.nbytes for b in waiting for a in b.columns.values()) > LOOK_AHEAD_BYTES:
             break
     if doubt := columns.doubt():

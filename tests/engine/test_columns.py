@@ -3,14 +3,16 @@
 from datetime import datetime, timedelta
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import stream_lms
 from stream_lms.engine.batches import Caution
+from stream_lms.engine.engine import Engine
 from stream_lms.engine.job import MODEL_PARAMETERS, Job
 from stream_lms.engine.models import KINDS
 from stream_lms.errors import LimitError, UserError
-from tests.engine.streams import engine, line, messages, rows, weights
+from tests.engine.streams import engine, line, messages, model_bytes, rows, store, weights
 
 
 def learned(events, **options):
@@ -63,9 +65,84 @@ def test_a_date_has_only_weekly_cycles_and_a_time_of_day_only_daily_ones():
     assert {name[:-5] for name in weights(learned(events)[0])} == {"d:week", "t:day"}
 
 
-@pytest.mark.parametrize("date", ["31/01/2024", "31.01.2024 10:00", "2024/01/31", "31 Jan 2024"])
-def test_a_date_that_is_not_iso_gets_a_warning(date):
-    assert any("ISO 8601" in notice for notice in learned([{"t": date, "y": 1}])[1].notices)
+def hourly(spelling, first=datetime(2024, 1, 14)):
+    times = [first + timedelta(hours=5 * i) for i in range(400)]
+    return [{"t": t.strftime(spelling), "y": 7 * (t.weekday() == 6) + t.hour % 5} for t in times]
+
+
+SPELLINGS = [
+    *("%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d.%m.%Y %H:%M", "%Y/%m/%d %H:%M:%S"),
+    *("%d %b %Y %H:%M", "%B %d, %Y %H:%M", "%a, %d %b %Y %H:%M:%S GMT", "%Y-%m-%d %H:%M UTC"),
+]
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_dates_as_people_write_them_are_times(spelling):
+    assert weights(learned(hourly(spelling))[0]) == weights(learned(hourly("%Y-%m-%dT%H:%M"))[0])
+
+
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y %H:%M", "%m/%d/%Y %H:%M"])
+def test_a_weekday_is_missing_until_a_date_shows_the_order(spelling):
+    stream = messages(hourly(spelling, datetime(2024, 1, 2)))
+    whole, single, pages = engine(), engine(), {}
+    notices = whole.feed(stream.take(slice(18))).notices
+    assert any(isinstance(notice, Caution) and "day or the month" in notice for notice in notices)
+    assert {name[:-5] for name in weights(whole)} == {"t:day"}
+    assert not whole.feed(stream.take(slice(18, None))).rejects
+    sunday, saturday = (datetime(2024, 3, day).strftime(spelling) for day in (10, 9))
+    predict = whole.model.predict_one
+    assert predict({"t": sunday}) - predict({"t": saturday}) == pytest.approx(7, abs=0.3)
+    for row in range(0, len(stream), 10):
+        single.feed(stream.take(slice(row, row + 10)))
+        store(pages, single)
+        single = Engine.restore(None, pages)
+    assert model_bytes(single) == model_bytes(whole)
+
+
+@pytest.mark.parametrize(
+    ("late", "early"), [("24:00", "00:00"), ("2024-01-31 24:00", "2024-02-01")]
+)
+def test_a_day_may_end_at_24(late, early):
+    one, other = (learned([{"t": t, "y": 1}])[0] for t in (late, early))
+    assert model_bytes(one) == model_bytes(other)
+
+
+def test_a_date_with_a_short_year_gets_a_warning():
+    assert any("ISO 8601" in notice for notice in learned([{"t": "24/01/31", "y": 1}])[1].notices)
+
+
+@pytest.mark.parametrize("ending", ["", "Z", ".25", ".1234567", "+05:30"])
+@pytest.mark.parametrize("odd", [None, "0000-01-01T00:00:00", "2024-02-30T00:00:00", "2024-01-01"])
+def test_a_table_of_iso_times_is_read_as_messages_are(ending, odd):
+    events = hourly("%Y-%m-%dT%H:%M:%S" + ending)
+    events[-5]["t"] = odd and odd + ending
+    from_rows = engine()
+    for part in (events[:50], events[50:]):
+        from_rows.feed_rows(rows(pa.Table.from_pylist(part)))
+    assert model_bytes(from_rows) == model_bytes(learned(events)[0])
+
+
+def test_codes_that_begin_with_a_number_lose_no_rows():
+    level = {"101": 1, "A12": 4, "B7": -2}
+    learner, outcome = learned([{"c": code, "y": level[code]} for code in [*level] * 30])
+    assert not outcome.rejects
+    assert learner.model.predict_one({"c": "A12"}) == pytest.approx(4)
+
+
+@pytest.mark.parametrize(("first", "text"), [(101, "error"), (101, "5kg"), (1.5, "A12")])
+def test_other_text_in_a_number_is_rejected(first, text):
+    (reject,) = learned([{"c": first, "y": 1}, {"c": text, "y": 1}])[1].rejects
+    assert reject.reason == "not_a_number"
+
+
+def test_ever_new_error_texts_do_not_make_an_id_of_a_numeric_field():
+    events = [e | {"a": f"error {1000 + i}"} if i % 9 == 0 else e for i, e in enumerate(line(3000))]
+    assert weights(learned(events)[0])["a"] == pytest.approx(2, abs=0.02)
+
+
+def test_infinity_is_rejected_after_stray_text_too():
+    events = [{"a": a, "y": 1} for a in ("error", 1.5, np.inf, 2.5)]
+    assert [(r.offset, r.reason) for r in learned(events)[1].rejects] == [(2, "out_of_range")]
 
 
 @pytest.mark.parametrize("scale", [1, 1000])
@@ -121,15 +198,16 @@ def test_a_missing_value_takes_the_mean_and_is_counted():
         {"a": None},
         {},
         {"a": "n/a"},
+        {"a": "-"},
         {"a": -200},
         {"a": "-200.0"},
         {"a": "Gone"},
         {"a": np.nan},
     ]
     learner, outcome = learned([*events, *holes, {"a": 1, "y": -200}], missing=("-200", "gone"))
-    assert outcome.predictions.prediction[3:-1] == pytest.approx([6] * 7)
+    assert outcome.predictions.prediction[3:-1] == pytest.approx([6] * 8)
     status = learner.status()
-    assert (status.missing_values, status.unlabelled, status.learned) == (7, 8, 3)
+    assert (status.missing_values, status.unlabelled, status.learned) == (8, 9, 3)
 
 
 def test_a_number_can_be_declared_a_category():

@@ -31,7 +31,23 @@ quick = settings(derandomize=True, deadline=None, max_examples=40, database=None
 
 def untidy_messages(seed):
     rng = np.random.default_rng(seed)
-    odd = [None, "oops", "n/a", True, "2.5", -200, "gone", [1, 2], {"z": 1}, np.nan, np.inf, -0.0]
+    odd = [
+        None,
+        "oops",
+        "A12",
+        "13/01/2024",
+        "02/03/2024",
+        "n/a",
+        True,
+        "2.5",
+        -200,
+        "gone",
+        [1, 2],
+        {"z": 1},
+        np.nan,
+        np.inf,
+        -0.0,
+    ]
     items, topics = [], []
     for row, event in enumerate(line(ROWS, seed)):
         event |= {

@@ -64,6 +64,17 @@ def test_only_idle_keys_are_evicted_and_only_if_asked():
     assert (kept.status().keys_evicted, evicting.status().keys_evicted) == (0, 1)
 
 
+@pytest.mark.parametrize("wrong", [slice(0, 1), slice(4, 5), slice(4, 8)])
+def test_one_senders_wrong_clock_evicts_no_key_and_stops_no_eviction(wrong):
+    keys, times = np.array([*"abcabcabcabc", *"ab" * 50]), 10**12 + 1000 * np.arange(112)
+    keys[wrong], times[wrong] = "z", 10**15
+    stream = messages([e | {"k": k} for e, k in zip(line(112), keys, strict=True)], timestamp=times)
+    learner = engine(key="k", key_idle=60)
+    learner.feed(stream)
+    assert sorted(learner.keys()) == ["a", "b", "z"]
+    assert learner.model["a"].learned == np.sum(keys == "a")
+
+
 def test_asking_for_eviction_later_does_not_evict_everything():
     learner, pages = engine(key="k"), {}
     learner.feed(messages(keyed(9), timestamp=10**12))
@@ -145,6 +156,18 @@ def test_a_label_may_come_first_twice_or_never():
     assert (status.learned, status.join_waiting) == (4, {"events": 1, "labels": 1})
     assert status.join_outcomes == outcomes(joined=3, repeated_labels=3, repeated_events=1)
     assert weights(learner)["a"] == pytest.approx(2)
+
+
+def test_sparse_events_with_their_own_targets_are_not_labels():
+    learner = engine(id="id")
+    learner.feed(messages([event(0, c=1, y=1), *({"id": i, "a": i, "y": i} for i in range(1, 9))]))
+    assert (learner.status().learned, learner.status().join_waiting["labels"]) == (9, 0)
+
+
+def test_an_early_label_may_bring_a_field_once_labels_come_late():
+    learner = engine(id="id")
+    learner.feed(messages([event(0, c=1), {"id": 1, "c": 2, "y": 5}, event(1, c=1)]))
+    assert learner.status().join_outcomes == outcomes(joined=1)
 
 
 def test_the_oldest_waiting_events_expire():

@@ -14,6 +14,7 @@ from stream_lms.engine.job import Job
 from stream_lms.errors import UserError
 from stream_lms.files import history, pacing, streams
 from stream_lms.files.options import FileOptions, ReplayOptions
+from stream_lms.files.outputs import when_whole
 from stream_lms.files.replay import Watcher, play
 from stream_lms.files.sources import read_batches
 from tests.files.samples import NOISE, WEIGHTS, line_rows, read_csv, write_csv, write_recording
@@ -143,6 +144,30 @@ def test_a_failed_replay_leaves_earlier_outputs_alone(tmp_path, table):
         replay(table, features=["nothing"], predictions=tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text() == "earlier"
     assert {path.name for path in tmp_path.iterdir()} == {"line.csv", "out.csv"}
+
+
+def test_unfinished_predictions_have_no_name_for_a_kill_to_leave_behind(tmp_path):
+    with when_whole(tmp_path / "out.csv") as file:
+        file.write(b"row")
+        assert not list(tmp_path.iterdir())
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"row"]
+
+
+@pytest.mark.parametrize("first", ["10", "true", "2024-01-01", "10:30"])
+def test_an_odd_first_cell_does_not_decide_a_column_of_words(tmp_path, first):
+    level = {first: 1, "S": 2, "M": 5, "L": 7}
+    rows = [{"size": size, "y": level[size]} for size in [*level] * 20]
+    run = stream_lms.replay(write_csv(tmp_path / "sizes.csv", rows), "y", model="rls")
+    assert run.rejected == 0
+    assert run.model.predict_one({"size": "M"}) == pytest.approx(5)
+
+
+def test_an_odd_first_cell_does_not_decide_a_column_of_times(tmp_path):
+    times = ["unknown", *(f"2024-01-{1 + i // 24:02}T{i % 24:02}:00" for i in range(200))]
+    path = write_csv(tmp_path / "times.csv", [{"t": t, "y": i % 24} for i, t in enumerate(times)])
+    run = stream_lms.replay(path, "y", model="rls")
+    assert [(reject.offset, reject.reason) for reject in run.rejects] == [(0, "not_a_time")]
+    assert "t:day_sin1" in run.model.weights
 
 
 def test_a_misspelt_keyword_gets_a_suggestion(table):
