@@ -70,7 +70,7 @@ def diagnose(bank: Bank, slot: int) -> Diagnostics:
         found = replace(found, suggested_step=_better_step(found, evidence.reach))
     else:
         found = replace(found, suggested_step=found.step)
-    return replace(found, advice=_advise(found, settings, evidence.reach))
+    return replace(found, advice=_advise(found, settings))
 
 
 def _step(bank: Bank, slot: int) -> float:
@@ -160,7 +160,7 @@ def _check_residuals(bank: Bank, slot: int) -> tuple[bool, tuple[Hashable, ...]]
 
 
 def _better_step(found: Diagnostics, reach: float) -> float:
-    """The step that lowers the loss fastest from here is `η(1 + ρ)/2`. Past a reach of ½ it stops paying."""
+    """`η(1 + ρ)/2` lowers the loss fastest from here, up to a step that removes half an error."""
     if found.case == 2:
         return found.step
     return found.step * min((1 + found.rho) / 2, max(0.5 / reach, 1.0))
@@ -169,11 +169,11 @@ def _better_step(found: Diagnostics, reach: float) -> float:
 _JUST_DRIFTED = "The stream has just drifted, and it is too soon to judge the new fit."
 
 
-def _advise(found: Diagnostics, settings: Mapping[str, float], reach: float) -> str:
+def _advise(found: Diagnostics, settings: Mapping[str, float]) -> str:
     if found.stage == "III" and settings.get("early_stop"):
         return "The model has settled and stopped learning; it will wake on drift."
     if found.stage != "I" and found.needs_basis:
-        return f"The errors curve with {found.needs_basis[0]!r}: give it a basis, such as a polynomial."
+        return f"The errors curve with {found.needs_basis[0]!r}: give it a basis, such as poly:3."
     if not found.residual_mean_is_zero and not settings["fit_intercept"]:
         return "The errors do not average to zero: set fit_intercept=True."
     if found.case == 2:
@@ -182,19 +182,21 @@ def _advise(found: Diagnostics, settings: Mapping[str, float], reach: float) -> 
         return "The error left lies in slow directions: add momentum, or use RLSRegressor."
     if settings.get("step"):
         return _advise_fixed_step(found)
-    if settings["rule"] == Rule.RLS and found.stage != "III" and not settings["penalised"]:
-        if found.bias_squared > max(4 * found.variance, 0.1 * found.noise):
-            return "The fit lags behind the stream: lower forgetting, or use AdaptiveRegressor."
+    lags = found.bias_squared > max(4 * found.variance, 0.1 * found.noise)
+    if lags and settings["rule"] == Rule.RLS and not settings["penalised"]:
+        return "The fit lags behind the stream: lower forgetting, or use AdaptiveRegressor."
     if found.stage == "I":
         return "The model is still approaching the optimum, with its step wide open: let it run."
+    if (
+        found.variance > 0.25 * found.noise
+        and settings["rule"] == Rule.RLS
+        and found.stage == "III"
+    ):
+        return "A short memory adds much to the loss: lengthen it, unless the stream drifts."
     if found.stage == "II":
-        return "The model is near the optimum and is fitting its step to it: let it run."
-    if found.variance > 0.25 * found.noise:
-        if settings["rule"] == Rule.RLS:
-            return (
-                "A short memory adds much to the loss: raise forgetting, unless the stream drifts."
-            )
-        return "The optimum keeps moving, and the model is tracking it with a large step."
+        return "The model is near the optimum, and shrinks its step as far as the stream allows."
+    if found.bias_squared > 0.1 * found.noise and settings.get("penalised"):
+        return "The model has settled, and its penalty adds bias: a weaker one would fit closer."
     return "The model has settled: what is left is noise that these features cannot explain."
 
 
@@ -207,5 +209,5 @@ def _advise_fixed_step(found: Diagnostics) -> str:
             return f"Progress is steady, and a larger step would be faster: try {step}."
         return f"Progress is steady, and the step is as large as pays: keep {step}."
     if ratio > 1:
-        return f"The weights are nearing the optimum: a step up to {step} still pays, but not for long."
+        return f"The weights are nearing the optimum: a step up to {step} pays, but not for long."
     return f"The weights are rambling round the optimum: lower the step to {step}."

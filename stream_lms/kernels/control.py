@@ -46,13 +46,13 @@ def choose_steps(model: Model, leverage: float, weight: float) -> tuple[float, f
     control, age = control_of(model), core_of(model).age
     if not control.pace:
         control.pace, control.level = FASTEST, 1.0
-    if weight != control.usual_weight:
+    if weight != control.usual_weight:  # only the ratios of sample weights count
         control.usual_weight += (weight - control.usual_weight) / smaller(age + 1.0, 1000.0)
         weight /= larger(control.usual_weight, 1e-3 * weight)
     else:
         weight = 1.0
-    intercept = row_of(model).fit_intercept if scales_of(model).active else 0.0
-    if scales_of(model).active:
+    intercept = row_of(model).fit_intercept if control.active else 0.0
+    if control.active:
         step, level = control.pace / larger(model.width - 1.0, 1.0), control.level
         if age < 100.0:  # the first few rows say little about the features' scales
             step *= (age / (age + 1.5)) ** 2
@@ -116,6 +116,5 @@ def steer(model: Model, influence: float, heard: float) -> None:
     level = _grown(control.level, push * of_level - 1.5 * smaller(control.level_taken, 2.0 / age))
     # No step needs to be smaller than that of a plain average over the rows since the last drift,
     # which is also what reopens it.
-    average = 1.0 / age
-    control.pace = smaller(larger(pace, features * average), FASTEST)
-    control.level = smaller(larger(level, 1.5 * smaller(average, 0.5)), FASTEST_LEVEL)
+    control.pace = smaller(larger(pace, features / age), FASTEST)
+    control.level = smaller(larger(level, 1.5 / larger(age, 2.0)), FASTEST_LEVEL)

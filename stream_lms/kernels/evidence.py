@@ -10,18 +10,19 @@ Two small learners ride along with the model and share its gain `k`:
 from __future__ import annotations
 
 from .compiling import inlined, kernel
-from .core import Rule, extent_of, row_of
+from .core import Rule, core_of, extent_of, row_of
 from .lanes import Vector, blocks, lanes, larger, smaller, total
 from .state import Model, Optional, section
 
 SCOUT_STEP = 0.3  # the share of each error that the scout takes up
 MEMORY, BRIEF_MEMORY = 200.0, 16.0  # rows
 SMALLEST, LARGEST_ERROR = 1e-140, 1e120  # keep squares of errors normal and finite
-RESOLUTION = 1e-20  # a loss below this share of the target's square is rounding error
+# A loss below these shares of the target's square, or of its variance, is rounding error.
+RESOLUTION, EXACT_FIT = 1e-20, 1e-13
 
 
 class Evidence(Optional):
-    """Recent means, restarted by a drift. The influence is the error as the loss function feels it."""
+    """Recent means, restarted by a drift. The influence is the error as the loss feels it."""
 
     age: float  # rows since the start or the last drift
     reach: float  # kᵀx: the share of its error that a row's step removes
@@ -83,11 +84,12 @@ def follow(model: Model, target: float, influence: float) -> tuple[float, float]
         scout[j] += stride * gain[j]
     square = influence * influence + RESOLUTION * target * target
     evidence.brief_loss += brief * (square - evidence.brief_loss)
+    deviation = target - core_of(model).target_mean
+    rounding = RESOLUTION * target * target + EXACT_FIT * deviation * deviation
+    loss = evidence.loss + rate * (square + rounding - evidence.loss)
     # The bound lets go of a huge loss as soon as the errors have.
-    evidence.loss = smaller(
-        evidence.loss + rate * (square - evidence.loss), 1e3 * evidence.brief_loss
-    )
-    evidence.scout_loss += rate * (missed * missed - evidence.scout_loss)
+    evidence.loss = smaller(loss, 1e3 * larger(evidence.brief_loss, rounding))
+    evidence.scout_loss += rate * (missed * missed + rounding - evidence.scout_loss)
     evidence.lead = smaller(
         evidence.lead + rate * (influence * guess - evidence.lead), evidence.loss
     )

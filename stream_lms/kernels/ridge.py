@@ -13,6 +13,7 @@ from .state import Model, Optional, section
 
 MEMORY = 5000.0  # rows
 STRONGEST = 30.0  # times a feature's mean square
+FIRST_STRENGTH, DOUBT = 0.2, 3.0  # a prior, and its precision
 DAMPING = 0.5  # weights' worth of belief in the present λ
 WEAKEST = 1e-10  # of the largest λ so far: lowering it subtracts, which loses digits
 
@@ -47,7 +48,8 @@ def tune_shrinkage(model: Model, influence: float, mean_square: float) -> None:
     weight = slope * (1.0 + strength) ** 2 / larger(evidence.brief_loss, surprise)
     ridge.information += rate * (weight * slope - ridge.information)
     ridge.wanted += rate * (weight * (influence + strength * slope) - ridge.wanted)
-    best = ridge.wanted / (ridge.information + 4.0 * rate)
+    doubt = DOUBT * rate
+    best = (ridge.wanted + FIRST_STRENGTH * doubt) / (ridge.information + doubt)
     ridge.strength = mean_square * larger(smaller(best, STRONGEST), 0.0)
 
 

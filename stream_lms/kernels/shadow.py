@@ -97,7 +97,7 @@ def replay(model: Model, target: float) -> None:
 
 @kernel
 def refit(model: Model) -> None:
-    """Bring the fit and the noise up to date, by Gaussian elimination that skips collinear features."""
+    """Bring the fit and the noise up to date, by elimination that skips collinear features."""
     shadow, factor, width = shadow_of(model), work_of(model).factor, model.width
     pull, change = shadow.pull, work_of(model).product
     for i in range(width):

@@ -33,6 +33,7 @@ RHO_HIGH, RHO_LOW, ALIGNMENT_LOW = 4.0, 0.25, 0.25
 HYSTERESIS = 1.25
 TOLERANCE = 0.04  # of the noise; with RHO_LOW, stage III is within 1% of it
 TRACKING = 0.2  # of the noise: the standing variance that counts in full
+FEWEST_UNKNOWNS = 8.0  # a model that tunes itself has more to learn than its weights
 PERIOD, LONG_PERIOD, YOUTH = 10, 50, 500.0  # rows between judgements, before and after youth
 
 
@@ -60,6 +61,7 @@ class Progress:
     variance: float
     unit_variance: float  # what the variance would be if the noise were 1 and the bias 0
     travel: float  # the sum of the steps since the last drift, for an average direction
+    # What the echo has beyond the noise's own; its pull is on the errors, and times the travel.
     echo_power: float
     lasting_echo_power: float
     lasting_echo_pull: float
@@ -168,7 +170,12 @@ def _judge(model: Model) -> None:
         if is_chosen:
             progress.rho = (passing / progress.noise + young) / floor
         else:  # a tuned step stays large only to balance a lag as large as its variance
-            lag = smaller(standing / TRACKING, 1.0)
+            # An exact fit has no noise for a large step to amplify.
+            is_exact = progress.loss < larger(
+                0.1 * evidence.loss, 1e-10 * progress.mean_baseline_loss
+            )
+            lag = where(is_exact, 0.0, smaller(standing / TRACKING, 1.0))
+            young = larger(young, FEWEST_UNKNOWNS / evidence.age)
             progress.rho = passing / (progress.noise * floor) + young / TOLERANCE + lag
     if progress.rho + progress.alignment + progress.bias + abs(shadow_of(model).wander) < 1e300:
         progress.judged = 1.0
@@ -241,14 +248,13 @@ def _shadow_bias(model: Model, floor: float, echoed: float) -> float:
 
 @kernel
 def _classify(model: Model) -> None:
-    """Each border moves away from the side that the model is on, so that the stage does not flicker."""
+    """Each border moves away from the side that the model is on, to stop flicker."""
     progress = progress_of(model)
     rho, stage = progress.rho, progress.stage
     margin = where(progress.misaligned != 0.0, HYSTERESIS, 1.0 / HYSTERESIS)
     progress.misaligned = progress.alignment < ALIGNMENT_LOW * margin and rho * margin > 1.0
-    back = where(
-        stage_settings_of(model).step != 0.0, HYSTERESIS, 3.0
-    )  # the scout's word is coarse
+    # Without a fixed step the bias is the scout's, which comes and goes.
+    back = where(stage_settings_of(model).step != 0.0, HYSTERESIS, 3.0)
     high = RHO_HIGH * where(stage == Stage.APPROACHING.value, 1.0 / HYSTERESIS, back)
     low = RHO_LOW * where(stage == Stage.SETTLED.value, HYSTERESIS, 1.0 / HYSTERESIS)
     if rho > high and not progress.misaligned:

@@ -115,7 +115,7 @@ def _update(model: Model, turned: Vector, leverage: float, weight: float, spare:
 
 @kernel
 def _subtract(model: Model, vector: Vector, share: float, growth: float, spare: Vector) -> None:
-    """`P = growth·(P - share·vvᵀ)`, symmetric to the last bit, since forgetting amplifies any skew."""
+    """`P = growth·(P - share·vvᵀ)`, exactly symmetric, since forgetting amplifies any skew."""
     inverse, factor = whitening_of(model).inverse, root(share)
     for j in blocks(model.width):
         spare[j] = factor * vector[j]

@@ -84,6 +84,14 @@ def test_rls_that_never_forgets_is_told_so_after_a_drift():
 
 
 @every_kind
+def test_rounding_error_is_no_drift(kind):
+    X, clean, _ = base_stream(20_000)
+    model = make(kind)
+    model.learn_many(X * np.linspace(1, 30, len(X))[:, None] ** [1, 0, 0, 0], clean - X[:, 0])
+    assert (model.diagnostics.drifts, model.diagnostics.stage) == (0, "III")
+
+
+@every_kind
 def test_a_steady_stream_with_heavy_tails_has_no_drift(kind):
     X, clean, _ = base_stream(50_000)
     model = make(kind)
