@@ -13,13 +13,10 @@ from rich.table import Table
 from rich.text import Text
 
 from stream_lms.engine.status import Status
+from stream_lms.report import STAGE_MEANINGS
 from stream_lms.report.curves import Curves
 
-STAGES = {
-    "I": ("steady progress", "bright_blue"),
-    "II": ("near the optimum", "yellow"),
-    "III": ("converged", "green"),
-}
+COLOURS = {"I": "bright_blue", "II": "yellow", "III": "green"}
 BLOCKS = " ▁▂▃▄▅▆▇█"
 CHART_HEIGHT = 7
 WIDEST = 100
@@ -52,16 +49,16 @@ def panel(history: Sequence[Status], width: int) -> Panel:
     figures.add_column(style="dim", no_wrap=True)
     figures.add_row("learned", f"{now.learned:,} samples")
     figures.add_row("loss", f"{now.loss:.4g}, the recent mean squared error")
-    figures.add_row("stage", Text(_stage(now), style=f"bold {STAGES[now.stage][1]}"))
+    figures.add_row("stage", Text(_stage(now), style=f"bold {COLOURS[now.stage]}"))
     figures.add_row("so far", journey(history))
     figures.add_row("advice", Text(now.models[0].diagnostics.advice if now.models else ""))
-    legend = Text("  ").join(Text(f"█ {name}", colour) for name, (_, colour) in STAGES.items())
+    legend = Text("  ").join(Text(f"█ {name}", colour) for name, colour in COLOURS.items())
     body = Group(*_chart(history, width - 12), "", figures)
     return Panel(body, title="RMSE in kW over time, by stage", subtitle=legend, width=width)
 
 
 def _stage(status: Status) -> str:
-    return f"{status.stage}: {STAGES[status.stage][0]}"
+    return f"{status.stage}: {STAGE_MEANINGS[status.stage]}"
 
 
 def _chart(history: Sequence[Status], width: int) -> Iterator[Text]:
@@ -75,7 +72,7 @@ def _chart(history: Sequence[Status], width: int) -> Iterator[Text]:
         line = Text.assemble((f"{mark:>7} ", "dim"), no_wrap=True)
         for bar in shown:
             eighths = round(8 * min(max(heights[bar] - level, 0), 1))
-            line.append(BLOCKS[eighths], STAGES[history[bar].stage][1])
+            line.append(BLOCKS[eighths], COLOURS[history[bar].stage])
         yield line
 
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ..files.replay import Replay
 
+STAGE_MEANINGS = {"I": "steady progress", "II": "near the optimum", "III": "converged"}
+
 # The model's own advice is worded for Python too, so it names no option.
 BASIS_OPTIONS = {
     "--basis FIELD=poly:3": "a curve",

@@ -16,7 +16,7 @@ from markupsafe import Markup
 from ..engine.batches import Caution
 from ..engine.status import ModelStatus
 from ..engine.summary import summarise
-from . import BASIS_OPTIONS, charts
+from . import BASIS_OPTIONS, STAGE_MEANINGS, charts
 from .curves import Curves
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ def render(replay: Replay) -> str:
         summary=summarise([replay.status]),
         cautions=[notice for notice in replay.notices if isinstance(notice, Caution)],
         basis_options=BASIS_OPTIONS,
+        meanings=STAGE_MEANINGS,
         colours=charts.COLOURS,
         diagnosed=diagnosed,
         model=busiest,
