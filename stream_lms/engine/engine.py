@@ -14,6 +14,7 @@ from . import hints, storage
 from .batches import Messages, Outcome, Predictions, Reject, Rows
 from .cells import Cells, as_texts
 from .decoding import Decoder
+from .fields import listing
 from .job import MESSAGE_KEY, Job
 from .learner import Batch, Learner
 from .models import Note, build
@@ -30,6 +31,9 @@ class Engine:
     def __init__(self, job: Job, start: Snapshot | None = None) -> None:
         learner = Learner(job, build(job)) if start is None else storage.started(job, start)
         self._open(storage.Checkpoints(job, learner, Pages({})))
+        if start is not None and "job" in start.meta:
+            saved = storage.stored_job(start.meta)
+            self._optional = {saved.target, saved.weight, *saved.ignore}
 
     @classmethod
     def restore(cls, job: Job | None, pages: Mapping[str, bytes]) -> Self:
@@ -43,6 +47,7 @@ class Engine:
         self.job = self.learner.job  # with what a saved model added to the one asked for
         self.reader = Reader(self.job, self.learner.fields.kind)
         self._decoder = Decoder(self.reader)
+        self._optional: set[str | None] = set()  # fields that new rows for a saved model may lack
         self._first_fault: str | None = None
         self._spelling_checked = self.learner.tally.scored > 0
 
@@ -59,8 +64,22 @@ class Engine:
             raise UserError("--key-idle needs message times, which a file of rows does not have.")
         self.learner.fields.expect(rows.kinds)
         batch = Batch(Messages.numbered(rows.offset), stop_at_width=True)
+        self._warn_of_lost_columns(rows.table.column_names, batch)
         parts = self.reader.from_table(rows.table, np.arange(len(rows.offset)))
         return self._learn(parts, batch, rows.rejects)
+
+    def _warn_of_lost_columns(self, columns: Sequence[str], batch: Batch) -> None:
+        """A saved model may know fields that this file does not have."""
+        if self._optional and not self.learner.tally.predicted:
+            present = set(columns)
+            lost = [
+                name
+                for name, known in self.learner.fields.known.items()
+                if known.kind != "left out" and {name, *parents(name)}.isdisjoint(present)
+            ]
+            if lost:
+                notice = f"The file lacks {listing(lost)}, which the model will take as missing."
+                self.learner.warn_once("lost columns", notice, batch)
 
     def _learn(
         self, parts: Iterable[Cells], batch: Batch, unread: Sequence[Reject] = ()
@@ -91,6 +110,7 @@ class Engine:
             (name, option)
             for name, option in hints.named_fields(self.job)
             if name not in fields and name not in above
+            if name not in self._optional or hints.respelling(name, fields)
         ]
 
     def check_fields(self, fields: Collection[str]) -> None:
@@ -130,7 +150,7 @@ class Engine:
                 raise UserError(hints.not_found(name, option, met))
         if self._first_fault and not tally.predicted:
             raise UserError(f"Every row was rejected; the first because {self._first_fault}.")
-        if tally.predicted and not job.id:
+        if tally.predicted and not job.id and job.target not in self._optional:
             why = f" The first was rejected because {self._first_fault}." * bool(self._first_fault)
             raise UserError(f"No row had a number in {job.target!r}, so nothing was learned.{why}")
 

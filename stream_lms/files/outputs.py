@@ -33,7 +33,12 @@ def check_outputs(
             raise UserError(f"{option} needs the name of an ordinary file, not {str(given)!r}.")
         if not path.parent.is_dir():
             raise UserError(f"{option} {given}: there is no folder {path.parent}.")
-        if not os.access(path.parent, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
+        try:
+            tempfile.TemporaryFile(dir=path.parent).close()
+            writable = not path.exists() or os.access(path, os.W_OK)
+        except OSError:
+            writable = False
+        if not writable:
             raise UserError(f"{option} {given}: no permission to write there.")
         if (other := taken.setdefault(_identity(path), option)) != option:
             raise UserError(f"{option} {given} would overwrite {other}. Choose another name.")

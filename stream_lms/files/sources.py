@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Generator, Iterator
 
+from .. import snapshots
 from ..engine.batches import Messages, Rows
 from ..engine.job import Job
 from ..errors import UserError
@@ -17,7 +18,8 @@ from .tables import typed_rows
 # Told the rows read so far, and the fraction of the file where that is known.
 Progress = Callable[[int, float | None], None]
 
-_PACKED = {
+_NOT_DATA = {
+    snapshots.MAGIC: "a saved model. Show it with inspect, or go on from it with --start-from",
     b"PK\x03\x04": "a workbook or a zip archive. Save or unpack it as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save it as CSV",
     b"\xfd7zXZ\x00": "compressed with xz. Unpack it, or pipe it in with - as the file",
@@ -49,7 +51,7 @@ def read_batches(
 
 def _reader(source: Input, columns: Columns) -> Iterator[Rows | Messages]:
     head, encoding = source.head, columns.options.encoding
-    for magic, what in _PACKED.items():
+    for magic, what in _NOT_DATA.items():
         if head.startswith(magic):
             raise UserError(f"{source.name} is {what}.")
     if head.startswith(recording.MAGIC):

@@ -170,6 +170,22 @@ def test_an_odd_first_cell_does_not_decide_a_column_of_times(tmp_path):
     assert "t:day_sin1" in run.model.weights
 
 
+@pytest.mark.parametrize("key", [None, "k"])
+def test_a_saved_model_forecasts_rows_that_have_no_target(tmp_path, key):
+    past = [row | {"k": 1, "note": 2} for row in line_rows()]
+    saved, options = str(tmp_path / "m.model"), {"model": "rls", "key": key, "ignore": ["note"]}
+    model = stream_lms.replay(write_csv(tmp_path / "a.csv", past), "y", save=saved, **options).model
+    new = [{"a": 1.0, "b": 2.0, "k": 1}, {"a": 0.5, "b": 0.0, "k": 1}]
+    run = stream_lms.replay(write_csv(tmp_path / "b.csv", new), "y", start_from=saved)
+    assert run.predictions.tolist() == [model.predict_one(row) for row in new]
+    assert not run.notices
+    narrow = write_csv(tmp_path / "c.csv", [{"a": 1.0, "k": 1}])
+    (notice,) = stream_lms.replay(narrow, "y", start_from=saved).notices
+    assert "lacks 'b'" in notice
+    with pytest.raises(UserError, match="is a saved model"):
+        stream_lms.replay(saved, "y")
+
+
 def test_a_misspelt_keyword_gets_a_suggestion(table):
     with pytest.raises(UserError, match="Did you mean 'forgetting'"):
         replay(table, forgeting=0.9)
