@@ -237,7 +237,12 @@ class LinearModel(Uncertainty, base.Regressor):
             (str(name), means.get(name, 0.0) if isnan(value) else value, weights.get(name, 0.0))
             for name, value in checked(x).items()
         ]
-        terms = sorted([*terms, ("Intercept", 1.0, self.intercept)], key=lambda t: -t[1] * t[2])
+        terms.append(("Intercept", 1.0, self.intercept))
+        parts = [value * weight for _, value, weight in terms]
+        adjustment = self.predict_one(x) - sum(parts)
+        if abs(adjustment) > 1e-9 * sum(map(abs, parts)):
+            terms.append(("Adjustment for an unusual row", 1.0, adjustment))
+        terms.sort(key=lambda term: -term[1] * term[2])
         rows = [(name, *(f"{n:,.{decimals}f}" for n in (v, w, v * w))) for name, v, w in terms]
         columns = [list(column) for column in zip(*rows, strict=True)]
         return print_table(["Name", "Value", "Weight", "Contribution"], columns)

@@ -34,7 +34,9 @@ def number(value: Any, role: str, name: Hashable = None) -> float:
         if value is None or type(value).__name__ == "NAType":
             return math.nan
     subject = role if name is None else f"{role} {name!r}"
-    raise UserError(f"{subject} must be a finite number within ±{LARGEST:g}, not {value!r:.60}")
+    problem = f"{subject} must be a finite number within ±{LARGEST:g}, not {value!r:.60}"
+    is_category = isinstance(value, str) and name is not None
+    raise UserError(problem + "; basis.Indicator turns text into numbers" * is_category)
 
 
 def checked(x: Mapping[Any, Any]) -> dict[Hashable, float]:

@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
+from warnings import warn
 
 import numba
 from llvmlite import binding
@@ -22,6 +22,8 @@ class _LinkOnlyLibrary(JITCodeLibrary):  # type: ignore[misc]
 
     numba would do both again at every level of calls, which nearly doubles the first run's wait.
     """
+
+    _final_module: Any
 
     def _optimize_final_module(self) -> None:
         self._finalized = True
@@ -61,6 +63,8 @@ def entry(function: F, nogil: bool = True) -> F:
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
     function.__qualname__ += "_" + digest.hexdigest()[:12]
     compiled = numba.njit(nogil=nogil, **_FLAGS)(function)
-    with suppress(RuntimeError):  # no writable cache folder: compile in every process
+    try:
         compiled.enable_caching()
+    except RuntimeError:
+        warn("No folder can hold compiled kernels, so every run compiles: set NUMBA_CACHE_DIR.")  # noqa: B028
     return cast(F, compiled)

@@ -176,6 +176,15 @@ def test_weights_give_the_prediction(kind):
     assert model.predict_one(x) == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.parametrize("size", [1.0, 1e5])
+def test_debug_one_adds_up_to_the_prediction(kind, size):
+    model, x = trained(kind), {0: 0.3, 1: None, 2: size, 3: 1.1}
+    parts = [
+        float(line.split()[-1].replace(",", "")) for line in model.debug_one(x).splitlines()[1:]
+    ]
+    assert sum(parts) == pytest.approx(model.predict_one(x), abs=1e-4)
+
+
 def test_stopping_and_going_on_is_never_stopping(kind, tmp_path):
     X, clean, noise = base_stream(400)
     names = ["a", 7, ("lag", 1), None]
