@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-UNSENT_BYTES = 128 << 20
+UNSENT_BYTES = 64 << 20
 QUIET_SECONDS = 1
 
 

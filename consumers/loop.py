@@ -218,6 +218,7 @@ class Loop:
                 return True
             began = time.monotonic()
             checkpoints = [shard.checkpoint(self._offsets(shard)) for shard in changed]
+            self._state_bytes = sum(len(v or b"") for c in checkpoints for v in c.changes.values())
             try:
                 self._store.commit(checkpoints, grant)
             except Exception:
@@ -225,7 +226,6 @@ class Loop:
                 raise
         health = self._health
         self._checkpointed = time.monotonic()
-        self._state_bytes = sum(len(v or b"") for c in checkpoints for v in c.changes.values())
         health.checkpoints += 1
         health.checkpoint_seconds += self._checkpointed - began
         health.checkpoint_bytes += self._state_bytes

@@ -26,6 +26,7 @@ from .topics import Layout, offsets
 from .watchdog import within
 
 COMMIT_SECONDS = 20
+PAGES_AT_ONCE = 16
 STALL_SECONDS = 150  # longer than a transaction may stay open
 
 # A restore reads whatever is not yet compacted, transaction markers included: keep that short.
@@ -183,13 +184,12 @@ class StateTopic:
         within(COMMIT_SECONDS, producer.commit_transaction)
 
     def _send_state(self, sender: Sender, checkpoint: Checkpoint) -> None:
-        names, values = list(checkpoint.changes), list(checkpoint.changes.values())
-        for first in range(0, len(names), 16):  # joining all at once would copy the whole state
-            lot = slice(first, first + 16)
-            keys = Spans.of([name.encode() for name in names[lot]])
-            sender.send(
-                self._options.state_topic_name, Spans.of(values[lot]), keys, checkpoint.shard
-            )
+        """Lets go of each page as it is sent, since all of them can be most of the memory."""
+        names, topic = list(checkpoint.changes), self._options.state_topic_name
+        for first in range(0, len(names), PAGES_AT_ONCE):
+            lot = names[first : first + PAGES_AT_ONCE]
+            values = Spans.of([checkpoint.changes.pop(name) for name in lot])
+            sender.send(topic, values, Spans.of([name.encode() for name in lot]), checkpoint.shard)
 
     def close(self) -> None:
         if self._sender is not None:

@@ -133,6 +133,14 @@ def test_keyed_predictions_carry_their_key_as_json_or_arrow(broker):
     assert table["prediction"].to_pylist() == [json.loads(r.value)["prediction"] for r in records]
 
 
+def test_a_key_whose_prediction_the_broker_would_refuse_does_not_stop_the_stream(broker):
+    topic, rows = broker.create_topic(), events(3, keys=1)
+    rows[1]["sensor"] = "s" * 600_000
+    send(broker, topic, rows)
+    assert run_to_end(broker, topic, KEYED, output_topic=f"{topic}-out")["rejected"] == 1
+    assert [p["offset"] for p in predictions(broker, f"{topic}-out")] == [0, 2]
+
+
 def test_a_saved_model_is_the_start_only_while_there_is_no_state(broker, tmp_path):
     topic, rows, saved = broker.create_topic(), events(300), tmp_path / "start.model"
     snapshots.write(saved, fed(LMS, rows[:100])[0].export())

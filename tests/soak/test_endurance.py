@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import time
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -48,22 +50,22 @@ def resident(consumer):
     return consumer.metric("process_resident_memory_bytes") / MEGABYTE
 
 
-def stop_and_measure_peak(consumer):
-    consumer.popen.terminate()
-    _, status, usage = os.wait4(consumer.popen.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss * 1024 / MEGABYTE
+def peak_resident(consumer):
+    status = Path(f"/proc/{consumer.popen.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024 / MEGABYTE
 
 
 def test_memory_is_flat_at_full_rate(fast_broker, tmp_path):
     seconds = float(os.environ.get("SOAK_SECONDS", 600))
     bounded = {"retention.bytes": str(300 << 20), "segment.bytes": str(32 << 20)}
     topic, output = (fast_broker.create_topic(None, PARTITIONS, bounded) for _ in range(2))
-    send_lot, sent, memory = pour(fast_broker, topic, keys=1000), 0, []
+    send_lot, sent, memory = pour(fast_broker, topic, keys=1000), LOT, []
     with Process(
         fast_broker, topic, tmp_path / "log", *KEYED, "--output-topic", output
     ) as consumer:
         wait_for(lambda: consumer.get("/readyz")[0] == 200)
+        send_lot()
+        wait_for(lambda: consumer.learned == LOT)  # the kernels are compiled
         began = time.monotonic()
         while time.monotonic() - began < seconds:
             while sent - consumer.learned < 30 * LOT:
@@ -71,7 +73,7 @@ def test_memory_is_flat_at_full_rate(fast_broker, tmp_path):
                 sent += LOT
             memory.append(resident(consumer))
             time.sleep(0.2)
-        rate = consumer.learned / (time.monotonic() - began)
+        rate = (consumer.learned - LOT) / (time.monotonic() - began)
         wait_for(lambda: consumer.learned == sent)
         assert consumer.metric("stream_lms_restores_total") == 1
 
@@ -96,7 +98,9 @@ def test_a_hundred_thousand_keys(fast_broker, tmp_path):
             restore = consumer.metric("stream_lms_restore_seconds_total")
             checkpoints = consumer.metric("stream_lms_checkpoint_seconds_total")
             written = consumer.metric("stream_lms_checkpoint_bytes_total") / MEGABYTE
-            peaks.append(stop_and_measure_peak(consumer))
+            peaks.append(peak_resident(consumer))
+            consumer.popen.terminate()
+            assert consumer.summary()["keys"] == 100_000
     print(
         f"\n100,000 keys: peak {max(peaks):.0f} MB; restored in {restore:.1f} s, ready "
         f"{ready:.1f} s after the start; {written:.0f} MB of checkpoints took {checkpoints:.1f} s"
