@@ -7,8 +7,8 @@ import numpy as np
 from kafka import TopicPartition
 
 from stream_lms import snapshots
-from stream_lms.engine.batches import Predictions, Reject, Spans
-from stream_lms.engine.engine import Engine, without_messages
+from stream_lms.engine.batches import Messages, Predictions, Reject, Spans
+from stream_lms.engine.engine import Engine
 from stream_lms.engine.job import Job
 from stream_lms.engine.status import Status
 from stream_lms.errors import SnapshotError, UserError
@@ -89,7 +89,7 @@ def rehearse(job: Job) -> None:
     """Compile or load the model's kernels, so that taking over does not wait for them."""
     engine = Engine(Job(target="y", model=job.model, key=job.key and "key"))
     values = Spans.of([b'{"key": 0, "x": 0, "y": 0}'])
-    engine.feed(replace(without_messages(np.zeros(1, np.int64)), values=values))
+    engine.feed(Messages.numbered(np.zeros(1, np.int64), values))
     engine.status()
 
 
