@@ -39,6 +39,7 @@ class Guard(Optional):
     reach: Vector  # the largest jump so far
     trust: Vector
     calm: Vector  # moves in a row that were tiny beside the reach
+    shifts: Vector  # how often a new level has lasted
 
 
 class Suspects:
@@ -114,10 +115,19 @@ def _is_fault(model: Model, target: float) -> bool:
 @kernel
 def _withdraw(model: Model) -> Verdict:
     guard, withdrawn = guard_of(model), suspects_of(model).withdrawn
-    for j in blocks(model.width):
-        stale = (guard.calm[j] >= CALM_ROWS) & (guard.trust[j] <= PROBATION)
-        withdrawn[j] = where(stale, 1.0, 0.0)
-        guard.reach[j] = where(stale, 0.0, guard.reach[j])
-        guard.trust[j] = where(stale, 0.0, guard.trust[j])
-        guard.calm[j] = where(stale, 0.0, guard.calm[j])
+    any_withdrawn = False
+    for i in range(model.width):
+        withdrawn[i] = 0.0
+        if guard.calm[i] < CALM_ROWS or guard.trust[i] > PROBATION:
+            continue
+        # One jump out and none back, with the entry alive since: a second time, it is a switch.
+        has_lasted = guard.trust[i] <= 1.0
+        guard.shifts[i] += has_lasted
+        if has_lasted and guard.shifts[i] > 1.0:
+            guard.trust[i] = FULL_TRUST
+        else:
+            guard.reach[i] = guard.trust[i] = guard.calm[i] = 0.0
+            withdrawn[i], any_withdrawn = 1.0, True
+    if not any_withdrawn:
+        return Verdict.ORDINARY
     return Verdict.POISONED if withdrawn[0] or guard.rows <= 64.0 else Verdict.RESCALED

@@ -129,6 +129,25 @@ def test_pulses_that_drive_the_target_are_no_faults(kind):
 
 
 @guarded_kinds
+def test_a_switch_with_a_little_jitter_is_learned(kind):
+    X, clean, noise = base_stream(12_000)
+    switch = np.arange(len(X)) // 300 % 2 + 1e-5 * np.random.default_rng(1).standard_normal(len(X))
+    clean += 2 * switch
+    model = make(kind)
+    errors = model.predict_learn_many(np.column_stack([X, switch]), clean + noise) - clean
+    assert model.spikes < 50
+    assert rms(errors[-3000:]) < 0.1
+
+
+@guarded_kinds
+def test_a_sensor_that_keeps_going_offline_is_relearned_each_time(kind):
+    X, clean, noise = base_stream(9000)
+    X[np.arange(len(X)) % 2000 > 1900, 0] = -99999
+    errors = make(kind).predict_learn_many(X, clean + noise) - clean
+    assert rms(errors[-500:]) < 0.1
+
+
+@guarded_kinds
 def test_a_row_of_zeros_from_a_dropout_is_set_aside(kind):
     X, clean, noise = base_stream()
     X, y = X + 1e4, clean + noise + 1e3
