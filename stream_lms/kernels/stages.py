@@ -164,25 +164,28 @@ def _judge(model: Model) -> None:
             passing = _shadow_bias(model, floor, passing)
         progress.rho = passing / (progress.noise * floor)
     else:
-        is_chosen = row_of(model).rule == Rule.RLS.value  # its memory is the caller's, as a step is
-        standing = larger(progress.unit_variance - where(is_chosen, 2.0, 1.0) * young, 0.0)
-        floor = larger(standing, TOLERANCE)
-        if is_chosen:
-            progress.rho = (passing / progress.noise + young) / floor
-        else:  # a tuned step stays large only to balance a lag as large as its variance
-            # An exact fit has no noise for a large step to amplify.
-            is_exact = progress.loss < larger(
-                0.1 * evidence.loss, 1e-10 * progress.mean_baseline_loss
-            )
-            lag = where(is_exact, 0.0, smaller(standing / TRACKING, 1.0))
-            young = larger(young, FEWEST_UNKNOWNS / evidence.age)
-            progress.rho = passing / (progress.noise * floor) + young / TOLERANCE + lag
+        progress.rho = _rho_without_floor(model, passing / progress.noise, young)
     if progress.rho + progress.alignment + progress.bias + abs(shadow_of(model).wander) < 1e300:
         progress.judged = 1.0
         _classify(model)
     else:  # data that changed size by a hundred digits overflowed a sum
         shadow_of(model).wander = 0.0
         restart_stages(model, 1.0)
+
+
+@kernel
+def _rho_without_floor(model: Model, bias: float, young: float) -> float:
+    """`ρ` for a learner that shrinks its own step. Both arguments are shares of the noise."""
+    progress, evidence = progress_of(model), evidence_of(model)
+    is_chosen = row_of(model).rule == Rule.RLS.value  # its memory is the caller's, as a step is
+    standing = larger(progress.unit_variance - where(is_chosen, 2.0, 1.0) * young, 0.0)
+    if progress.loss < larger(0.1 * evidence.loss, 1e-10 * progress.mean_baseline_loss):
+        bias = standing = 0.0  # an exact fit: only rounding error is left
+    floor = larger(standing, TOLERANCE)
+    if is_chosen:
+        return (bias + young) / floor
+    lag = smaller(standing / TRACKING, 1.0)  # a tuned step stays large only to balance a lag
+    return bias / floor + larger(young, FEWEST_UNKNOWNS / evidence.age) / TOLERANCE + lag
 
 
 @kernel
