@@ -109,6 +109,8 @@ def restart_stages(model: Model, forget_echo: float) -> None:
     progress.stage = progress.misaligned = progress.judged = progress.travel = 0.0
     if shadow_of(model).active:
         shadow_of(model).started[0] = 0.0
+    # Quick updates turn each step away from the last few rows, as least squares would.
+    whitening_of(model).updates = 0.0
     restart_evidence(model, forget_echo)
 
 

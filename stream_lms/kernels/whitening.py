@@ -26,6 +26,7 @@ from .scaling import TINY, centre_step, scales_of, trusted_variance
 from .state import MATRIX_WIDTH, Model, Optional, section
 
 WARM_UP, MEMORY = 20.0, 50.0  # updates for each feature
+PRIOR = 0.3  # rows for each feature that the matrix is worth at a start or a drift
 STRIDE = 11  # rows between updates after the warm-up; a prime, to miss the data's own cycles
 LONGEST = 100.0  # the most that a direction is stretched, however collinear
 
@@ -103,7 +104,7 @@ def _unstandardise(model: Model, direction: Vector, intercept: float) -> None:
 def _update(model: Model, turned: Vector, leverage: float, weight: float, spare: Vector) -> None:
     whitening, width = whitening_of(model), model.width
     whitening.updates += 1.0
-    rate = weight / smaller(whitening.updates + 0.5 * width, MEMORY * width)
+    rate = weight / smaller(whitening.updates + PRIOR * width, MEMORY * width)
     _subtract(model, turned, rate / (1.0 - rate + rate * leverage), 1.0 / (1.0 - rate), spare)
     # A direction that no row excites would grow for ever: in turn, each gets a row of its own.
     i = int(whitening.updates) % width
