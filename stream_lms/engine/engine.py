@@ -201,6 +201,3 @@ class Engine:
         from .saved import opened
 
         return opened(self.export())
-
-
-without_messages = Messages.numbered
