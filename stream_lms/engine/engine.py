@@ -28,6 +28,8 @@ PATIENCE = 1000  # events without the target before that is worth a notice
 class Engine:
     """Learns a job's stream. Nothing that it computes depends on how the stream is batched."""
 
+    _optional: Collection[str | None] = ()  # fields that new rows for a saved model may lack
+
     def __init__(self, job: Job, start: Snapshot | None = None) -> None:
         learner = Learner(job, build(job)) if start is None else storage.started(job, start)
         self._open(storage.Checkpoints(job, learner, Pages({})))
@@ -47,7 +49,6 @@ class Engine:
         self.job = self.learner.job  # with what a saved model added to the one asked for
         self.reader = Reader(self.job, self.learner.fields.kind)
         self._decoder = Decoder(self.reader)
-        self._optional: set[str | None] = set()  # fields that new rows for a saved model may lack
         self._first_fault: str | None = None
         self._spelling_checked = self.learner.tally.scored > 0
 
