@@ -138,7 +138,8 @@ def _check_residuals(bank: Bank, slot: int) -> tuple[bool, tuple[Hashable, ...]]
     persistence = min(max((sums.persistence - sums.mean**2) / power, 0.0), 0.999)
     samples = min(sums.samples, 2 * residuals.MEMORY) * (1 - persistence) / (1 + persistence)
     share = sums.mean**2 / power
-    mean_is_zero = share < _NOTICEABLE or share * samples < _SIGNIFICANT
+    is_over = sums.recent_mean**2 < _NOTICEABLE * bank.section(Evidence, slot).loss
+    mean_is_zero = is_over or share < _NOTICEABLE or share * samples < _SIGNIFICANT
 
     features = slice(1, len(bank.names) + 1)
     moments = np.vstack([np.ones(len(bank.names)), sums.moments[:, features]])

@@ -20,7 +20,7 @@ from .state import Model, Optional, section
 
 FASTEST, FASTEST_LEVEL = 1.2, 20.0  # a row's step then removes 55% and 95% of its error
 # Strong feedback finds the step quickly, and weak feedback holds it steady.
-FIRST_FEEDBACK, LASTING_FEEDBACK = 4.0, 0.6
+FIRST_FEEDBACK, LASTING_FEEDBACK = 6.0, 0.6
 YOUTH = 100.0  # rows for each weight, by which the feedback is halfway between the two
 COOLING = 0.6  # the share of a 1/n schedule that applies without any feedback
 
@@ -76,7 +76,7 @@ def credit_trends(model: Model) -> None:
     """
     scales, row, age = scales_of(model), row_of(model), core_of(model).age
     share, shift = 0.5 * control_of(model).level_taken, lanes(0.0)
-    if age < 20.0 or share * age < 2.0 or row.wide:
+    if age < 20.0 or row.wide:
         return
     for j in blocks(model.width):
         jump = guard_of(model).reach[j]

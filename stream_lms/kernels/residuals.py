@@ -25,6 +25,7 @@ class Residuals(Optional):
 
     samples: float
     mean: float
+    recent_mean: float  # of the unscaled error, over every row
     power: float
     previous: float
     persistence: float  # e times the row before's

@@ -146,6 +146,7 @@ def _account(model: Model, target: float, error: float, influence: float, heard:
             unit = 1.0 / root(evidence.loss)
             sample_residual(model, influence * unit, residuals.previous * unit)
         residuals.previous = influence
+        residuals.recent_mean += rate * (influence - residuals.recent_mean)
 
 
 @kernel

@@ -26,7 +26,7 @@ from .scaling import TINY, centre_step, scales_of, trusted_variance
 from .state import MATRIX_WIDTH, Model, Optional, section
 
 WARM_UP, MEMORY = 20.0, 50.0  # updates for each feature
-PRIOR = 0.3  # rows for each feature that the matrix is worth at a start or a drift
+PRIOR = 0.5  # rows for each feature that the matrix is worth at a start or a drift
 STRIDE = 11  # rows between updates after the warm-up; a prime, to miss the data's own cycles
 LONGEST = 100.0  # the most that a direction is stretched, however collinear
 
