@@ -21,11 +21,12 @@ STREAM_LMS = str(Path(sys.executable).with_name("stream-lms"))
 
 RIVER_ON_MIXED_COLUMNS = """
 import math, sys
+from datetime import datetime
 from river import linear_model, preprocessing, stream
 model = preprocessing.StandardScaler() | linear_model.LinearRegression()
-numbers = dict.fromkeys(["y", *(f"x{i}" for i in range(10))], float)
-from datetime import datetime
-for x, y in stream.iter_csv(sys.argv[1], "y", converters=numbers | {"time": datetime.fromisoformat}):
+converters = dict.fromkeys(["y", *(f"x{i}" for i in range(10))], float)
+converters["time"] = datetime.fromisoformat
+for x, y in stream.iter_csv(sys.argv[1], "y", converters=converters):
     time = x.pop("time")
     day = (time.hour + time.minute / 60) / 24
     for name, turn in (("day", day), ("week", (time.weekday() + day) / 7)):
