@@ -35,13 +35,16 @@ class Control(Optional):
     usual_weight: float
     usual_leverage: float
     level_echo: Vector  # the part of the echo that the intercept's step made
+    side: Vector  # of its centre, that each feature has kept to: 1 or -1, and 4 once it crosses
 
 
 control_of = section(Control, when=lambda plan: plan.auto_step and plan.scale)
 
 
 @inlined
-def choose_steps(model: Model, leverage: float, weight: float) -> tuple[float, float]:
+def choose_steps(
+    model: Model, leverage: float, weight: float, momentum: float
+) -> tuple[float, float]:
     """The step for this row, and how much larger the intercept's is."""
     control, age = control_of(model), core_of(model).age
     if not control.pace:
@@ -62,7 +65,9 @@ def choose_steps(model: Model, leverage: float, weight: float) -> tuple[float, f
         control.usual_leverage += recency(age + 1.0, 32.0) * (leverage - control.usual_leverage)
         step, level = control.pace / larger(control.usual_leverage, 1e-200), 0.0
     # An implicit step: it uses the error that will be left, so it cannot overshoot.
-    damped = weight / (1.0 + weight * (step * (leverage - intercept) + level))
+    # Momentum delivers it late, so it must stay smaller still, or the weights would swing.
+    room = smaller(1.0, 0.5 * (1.0 - momentum) / momentum) if momentum else 1.0
+    damped = weight / (1.0 + weight * (step * (leverage - intercept) + level) / room)
     control.step, control.level_taken = step, level * damped
     return step * damped, (level - step * intercept) * damped
 
@@ -81,8 +86,11 @@ def credit_trends(model: Model) -> None:
     for j in blocks(model.width):
         jump = guard_of(model).reach[j]
         spread = larger(scales.variance[j], age * jump * jump)  # far beyond a random walk's
+        side, kept = where(row.x[j] > scales.centre[j], 1.0, -1.0), control_of(model).side[j]
+        side = where(abs(kept - side) > 1.5, 4.0, side)  # a slow cycle is no clock
+        control_of(model).side[j] = side
         turn = where(
-            (indices(j) > 0.0) & (jump > 0.0),
+            (indices(j) > 0.0) & (jump > 0.0) & (side < 4.0),
             (row.x[j] - scales.centre[j]) / larger(spread, TINY),
             0.0,
         )

@@ -9,6 +9,7 @@ from .control import choose_steps, control_of, credit_trends
 from .core import core_of, row_of
 from .lanes import Vector, blocks, indices, larger, smaller, where
 from .penalties import shrink
+from .restraint import restrain
 from .ridge import ridge_of, tune_shrinkage
 from .scaling import precondition, track_scales
 from .stages import is_resting, stage_settings_of
@@ -72,8 +73,13 @@ def _learn_with_options(
     direction, leverage, gain = row.x, square, row.gain
     if control_of(model).active and is_surprising(model) and not is_resting(model):
         error = absorb_surprise(model, target)
+        if settings.momentum:  # it was gathered at a scale that no longer holds
+            for j in blocks(model.width):
+                descent_of(model).velocity[j] = 0.0
     if settings.scale:
         track_scales(model)
+        if not is_resting(model):
+            error = restrain(model, target, error)
         direction = gain
         leverage = whiten(model, gain) if whitening_of(model).active else precondition(model, gain)
     influence, unit = error, 1.0
@@ -84,7 +90,7 @@ def _learn_with_options(
         if not settings.scale:  # the textbook step has the error's units itself
             step /= unit
     else:
-        step, level = choose_steps(model, leverage, weight)
+        step, level = choose_steps(model, leverage, weight, settings.momentum)
     reach = step * leverage + level
     if reach > 1.0 or reach * abs(influence) > abs(error):
         move = larger(-abs(error), smaller(reach * influence, abs(error)))

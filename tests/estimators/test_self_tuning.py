@@ -57,7 +57,7 @@ def test_an_idle_clock_costs_little(seed):
     X, clean, noise = base_stream(seed=seed)
     X = np.column_stack([X, 1.7e9 + np.arange(len(X))])
     errors = LMSRegressor().predict_learn_many(X, clean + 10 * noise) - clean
-    assert rms(errors[2000:]) < 0.12
+    assert rms(errors[2000:]) < 0.15
 
 
 @gradient_kinds

@@ -1,0 +1,63 @@
+"""Features as real sensors give them: smooth, trending, nearly copied, or seldom set."""
+
+import numpy as np
+import pytest
+
+from stream_lms import L1Regressor, LMSRegressor
+from tests.estimators.streams import base_stream, rms
+
+automatic = pytest.mark.parametrize(
+    "template",
+    [
+        LMSRegressor(),
+        LMSRegressor(loss="huber"),
+        LMSRegressor(momentum=0.9),
+        LMSRegressor(l2="auto"),
+        L1Regressor(),
+    ],
+    ids=["lms", "huber", "momentum", "ridge", "l1"],
+)
+
+
+def sensors(seed, rows=8000):
+    rng, t = np.random.default_rng(seed), np.arange(rows)
+    shapes = [
+        lambda: rng.standard_normal(rows),
+        lambda: np.cos(t * 10 ** rng.uniform(-3.3, 0)),
+        lambda: rng.standard_normal(rows).cumsum(),
+        lambda: rng.standard_normal(rows).cumsum().cumsum(),
+        lambda: t ** rng.integers(1, 4),
+        lambda: rng.random(rows) < 10 ** rng.uniform(-2.5, -0.5),
+        lambda: t // rng.integers(10, 2000) % 7,
+    ]
+    Z = np.column_stack([shapes[k]() for k in rng.integers(len(shapes), size=rng.integers(2, 30))])
+    Z = Z / Z.std(axis=0)
+    Z = np.column_stack([Z, Z[:, 0] + 1e-4 * rng.standard_normal(rows)])
+    y = Z @ rng.standard_normal(Z.shape[1]) + 0.3 * rng.standard_normal(rows)
+    return (Z + rng.normal(0, 100, Z.shape[1])) * 10 ** rng.uniform(-4, 6, Z.shape[1]), y
+
+
+@automatic
+def test_every_stream_is_predicted_better_than_by_its_mean(template):
+    shares = [
+        rms((template.clone().predict_learn_many(X, y) - y)[200:]) / y.std()
+        for X, y in map(sensors, range(25))
+    ]
+    assert max(shares) < 1
+    assert np.median(shares) < 0.35
+
+
+@automatic
+@pytest.mark.parametrize("seconds", [10, 61, 900])
+def test_daily_cycles_sampled_often_stay_near_the_noise(template, seconds):
+    X, _, noise = base_stream(30_000)
+    angles = np.outer(np.arange(len(X)) * seconds * 2 * np.pi / 86_400, [1, 2, 3])
+    X = np.column_stack([X, np.sin(angles), np.cos(angles)])
+    y = X[:, 0] + 3 * X[:, 4] + 10 * noise
+    assert rms(template.clone().predict_learn_many(X, y) - y) < 1.2
+
+
+def test_a_model_far_worse_than_the_mean_falls_back_to_it():
+    X, clean, noise = base_stream(300)
+    model = LMSRegressor(step=0.001).start_from({0: 1e9})
+    assert rms((model.predict_learn_many(X, clean + noise) - clean)[50:]) < 1.1 * clean.std()
