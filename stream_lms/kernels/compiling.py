@@ -8,8 +8,10 @@ from warnings import warn
 
 import numba
 from llvmlite import binding
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -40,6 +42,15 @@ class _LinkOnlyCompiler(Compiler):  # type: ignore[misc]
         return super().compile_extra(function)
 
 
+class _LightCache(FunctionCache):  # type: ignore[misc]
+    """Loads machine code without first importing what compiling needs, SciPy included."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 _INNER = {"no_cpython_wrapper": True, "pipeline_class": _LinkOnlyCompiler, **_FLAGS}
 
 
@@ -64,7 +75,7 @@ def entry(function: F, nogil: bool = True) -> F:
     function.__qualname__ += "_" + digest.hexdigest()[:12]
     compiled = numba.njit(nogil=nogil, **_FLAGS)(function)
     try:
-        compiled.enable_caching()
+        compiled._cache = _LightCache(function)
     except RuntimeError:
         warn("No folder can hold compiled kernels, so every run compiles: set NUMBA_CACHE_DIR.")  # noqa: B028
     return cast(F, compiled)

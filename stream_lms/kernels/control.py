@@ -14,7 +14,7 @@ from .compiling import inlined
 from .core import core_of, row_of
 from .evidence import bounded, evidence_of, recency, unknowns
 from .guard import guard_of
-from .lanes import Vector, blocks, dot, indices, lanes, larger, smaller, total, where
+from .lanes import Vector, any_of, blocks, dot, indices, lanes, larger, smaller, total, where
 from .scaling import TINY, centre_step, scales_of
 from .state import Model, Optional, section
 
@@ -83,20 +83,20 @@ def credit_trends(model: Model) -> None:
     share, shift = 0.5 * control_of(model).level_taken, lanes(0.0)
     if age < 20.0 or row.wide:
         return
+    any_clock = False
     for j in blocks(model.width):
-        jump = guard_of(model).reach[j]
-        spread = larger(scales.variance[j], age * jump * jump)  # far beyond a random walk's
-        side, kept = where(row.x[j] > scales.centre[j], 1.0, -1.0), control_of(model).side[j]
-        side = where(abs(kept - side) > 1.5, 4.0, side)  # a slow cycle is no clock
-        control_of(model).side[j] = side
-        turn = where(
-            (indices(j) > 0.0) & (jump > 0.0) & (side < 4.0),
-            (row.x[j] - scales.centre[j]) / larger(spread, TINY),
-            0.0,
-        )
-        row.gain[j] += share * turn
-        shift += turn * row.x[j]
-    centre_step(row.gain, share * total(shift))
+        jump, kept = guard_of(model).reach[j], control_of(model).side[j]
+        side = where(row.x[j] > scales.centre[j], 1.0, -1.0)
+        side = control_of(model).side[j] = where(abs(kept - side) > 1.5, 4.0, side)
+        is_clock = (indices(j) > 0.0) & (jump > 0.0) & (side < 4.0)  # a slow cycle is none
+        if any_of(is_clock):
+            spread = larger(scales.variance[j], age * jump * jump)  # far beyond a random walk's
+            turn = where(is_clock, (row.x[j] - scales.centre[j]) / larger(spread, TINY), 0.0)
+            row.gain[j] += share * turn
+            shift += turn * row.x[j]
+            any_clock = True
+    if any_clock:
+        centre_step(row.gain, share * total(shift))
 
 
 @inlined

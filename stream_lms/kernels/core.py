@@ -82,6 +82,7 @@ def read_row(model: Model, values: Vector) -> tuple[float, float]:
     row, core, before = row_of(model), core_of(model), values + -1
     first, last = block_at(0), (model.width - 1) // LANES * LANES
     is_feature = indices(first) > 0.0
+    prefetch(before + READ_AHEAD, first)
     value = load_where(before, first, is_feature & (indices(first) < model.width))
     x = row.x[first] = where(is_feature, value - core.origin[first], row.fit_intercept)
     linear, square = core.weights[first] * x, x * x
