@@ -51,6 +51,8 @@ def poll_messages(
     limit = consumer.config["receive_message_max_bytes"]
     consumer._fetcher.PartitionRecords = functools.partial(WholeBatches, limit, label_topic)
     polled = consumer.poll(timeout_ms=timeout * 1000)
+    if polled:  # after a wait, `poll` leaves the next fetch for the next poll, which waits again
+        consumer._fetcher.send_fetches()
     return {partition: fetch.messages for partition, (fetch,) in polled.items()}
 
 

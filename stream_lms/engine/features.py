@@ -141,8 +141,11 @@ class Plan:
 
     def matrix(self, cells: Cells, slots: Ints | None, learn: bool = True) -> Floats:
         """(rows, features), with NaN for what is missing. `learn` lets lags and spans move."""
-        block = np.full((len(self._positions), len(cells)), nan)
-        block[self._targets] = cells.numbers[self._sources]
+        block = np.empty((len(self._positions), len(cells)))
+        block[np.delete(np.arange(len(block)), self._targets)] = nan
+        # A row at a time: indexing with both lists would copy twice.
+        for source, target in zip(self._sources, self._targets, strict=True):
+            block[target] = cells.numbers[source]
         for name, made in self._made.items():
             if made.kind == "number":
                 bases, values = self.fields.bases[name], cells.column(name)

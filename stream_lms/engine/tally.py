@@ -9,9 +9,29 @@ import numpy as np
 
 from ..arrays import Floats
 from ..estimators.bank import Output
+from ..kernels.compiling import entry
 from .batches import REASONS
 
 RECENT = 256  # rows in the recent loss
+
+
+@entry
+def _add_errors(served: Floats, y: Floats, sums: Floats) -> int:
+    """Adds one row at a time, so that no bit depends on the batch. Counts the covered targets."""
+    squared, of_mean, of_previous, absolute = sums
+    covered = 0
+    for i in range(len(y)):
+        error = served[i, Output.PREDICTION.value] - y[i]
+        off_mean = served[i, Output.MEAN_BASELINE.value] - y[i]
+        off_previous = served[i, Output.PREVIOUS_BASELINE.value] - y[i]
+        squared, absolute = squared + error * error, absolute + abs(error)
+        of_mean, of_previous = (
+            of_mean + off_mean * off_mean,
+            of_previous + off_previous * off_previous,
+        )
+        covered += (served[i, Output.LOWER.value] <= y[i]) & (y[i] <= served[i, Output.UPPER.value])
+    sums[0], sums[1], sums[2], sums[3] = squared, of_mean, of_previous, absolute
+    return covered
 
 
 class Tally(msgspec.Struct):
@@ -30,21 +50,13 @@ class Tally(msgspec.Struct):
 
     def score(self, served: Floats, y: Floats) -> None:
         """Add rows of outputs, and the targets that they turned out to have."""
-        terms = np.empty((4, len(y) + 1))
-        terms[:, 0] = self.sums
-        guesses = Output.PREDICTION, Output.MEAN_BASELINE, Output.PREVIOUS_BASELINE
-        for row, output in enumerate(guesses):
-            np.subtract(served[:, output], y, out=terms[row, 1:])
-        errors = terms[:3, 1:]
-        np.abs(errors[0], out=terms[3, 1:])
+        served, y = (np.require(array, None, ("C", "W")) for array in (served, y))  # one signature
+        sums = np.array(self.sums)
+        self.covered += _add_errors(served, y, sums)
+        self.sums, self.scored = sums.tolist(), self.scored + len(y)
         with np.errstate(over="ignore"):
-            errors *= errors
-            self.recent = (self.recent + errors[0, -RECENT:].tobytes())[-8 * RECENT :]
-            # `sum` adds in pairs, so its last bits would depend on the batch.
-            self.sums = np.cumsum(terms, axis=1, out=terms)[:, -1].tolist()
-        self.scored += len(y)
-        inside = (served[:, Output.LOWER] <= y) & (y <= served[:, Output.UPPER])
-        self.covered += int(np.count_nonzero(inside))
+            squares = (served[-RECENT:, Output.PREDICTION] - y[-RECENT:]) ** 2
+        self.recent = (self.recent + squares.tobytes())[-8 * RECENT :]
 
     @property
     def loss(self) -> float:
