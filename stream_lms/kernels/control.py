@@ -22,6 +22,7 @@ FASTEST, FASTEST_LEVEL = 1.2, 20.0  # a row's step then removes 55% and 95% of i
 # Strong feedback finds the step quickly, and weak feedback holds it steady.
 FIRST_FEEDBACK, LASTING_FEEDBACK = 6.0, 0.6
 YOUTH = 100.0  # rows for each weight, by which the feedback is halfway between the two
+SHARED_PACE = 0.1
 COOLING = 0.6  # the share of a 1/n schedule that applies without any feedback
 
 
@@ -124,5 +125,7 @@ def steer(model: Model, influence: float, heard: float) -> None:
     level = _grown(control.level, push * of_level - 1.5 * smaller(control.level_taken, 2.0 / age))
     # No step needs to be smaller than that of a plain average over the rows since the last drift,
     # which is also what reopens it.
-    control.pace = smaller(larger(pace, features / age), FASTEST)
+    # A fast intercept hides wrong slopes from their own feedback, so they keep some of its pace.
+    least = larger(features / age, SHARED_PACE * control.level_taken)
+    control.pace = smaller(larger(pace, least), FASTEST)
     control.level = smaller(larger(level, 1.5 / larger(age, 2.0)), FASTEST_LEVEL)

@@ -31,6 +31,7 @@ from .scaling import rescale, scales_of
 from .stages import observe, progress_of, restart_stages
 from .state import Model
 from .surprises import hedge, is_surprising
+from .whitening import whitening_of
 
 
 class Output(IntEnum):
@@ -142,6 +143,8 @@ def _set_aside(model: Model, verdict: Verdict) -> None:
         for i in range(1, model.width):
             if suspects_of(model).withdrawn[i]:
                 core.mean[i] = row_of(model).x[i]
+                if whitening_of(model).active:
+                    whitening_of(model).pivot[i] = row_of(model).fit_intercept * core.mean[i]
         if scales_of(model).active:
             rescale(model)
         elif row_of(model).rule == Rule.RLS.value:

@@ -2,11 +2,16 @@
 
 It keeps the inverse of the standardised features' correlation matrix by Sherman-Morrison updates.
 The matrix only sets a direction, so a sample of the rows is enough.
+
+Features are measured from a pivot that follows them as quickly as the intercept follows the target.
+A fast intercept takes the slow part out of the errors, and a slope can only be judged against a
+feature that has lost the same part.
 """
 
 from __future__ import annotations
 
 from .compiling import inlined, kernel
+from .control import control_of
 from .core import core_of, row_of
 from .lanes import (
     Matrix,
@@ -28,12 +33,14 @@ from .state import MATRIX_WIDTH, Model, Optional, section
 WARM_UP, MEMORY = 20.0, 50.0  # updates for each feature
 PRIOR = 0.5  # rows for each feature that the matrix is worth at a start or a drift
 STRIDE = 11  # rows between updates after the warm-up; a prime, to miss the data's own cycles
+YOUTH, SLOWEST_PIVOT = 100.0, 1e-4  # rows in which the pivot is the plain centre; its least pace
 LONGEST = 100.0  # the most that a direction is stretched, however collinear
 
 
 class Whitening(Optional):
     updates: float
     inverse: Matrix
+    pivot: Vector
 
 
 whitening_of = section(
@@ -57,7 +64,10 @@ work_of = section(WhiteningWork, shared=True)
 def whiten(model: Model, direction: Vector) -> float:
     """`scaling.precondition`, with the standardised row `z` turned into `R⁻¹z`."""
     whitening, row, width = whitening_of(model), row_of(model), model.width
-    inverse, centre = whitening.inverse, scales_of(model).centre
+    inverse, pivot = whitening.inverse, whitening.pivot
+    if core_of(model).age < YOUTH:
+        for j in blocks(width):
+            pivot[j] = scales_of(model).centre[j]
     standard, unit = work_of(model).standard, work_of(model).unit
     if not inverse[width - 1][width - 1]:  # new features start as uncorrelated
         for i in range(width):
@@ -65,7 +75,7 @@ def whiten(model: Model, direction: Vector) -> float:
     for j in blocks(width):
         variance = trusted_variance(model, j)
         unit[j] = where((variance > TINY) & (indices(j) > 0.0), 1.0 / root(variance), 0.0)
-        standard[j] = (row.x[j] - centre[j]) * unit[j]
+        standard[j] = (row.x[j] - pivot[j]) * unit[j]
     multiply(standard, inverse, direction, width)
     leverage = dot(standard, direction, width)
     is_early = whitening.updates < WARM_UP * width
@@ -75,6 +85,10 @@ def whiten(model: Model, direction: Vector) -> float:
             model, direction, leverage, 1.0 / STRIDE if is_rare and not is_early else 1.0, standard
         )
     _unstandardise(model, direction, row.fit_intercept)
+    pace = row.fit_intercept * larger(control_of(model).level_taken, SLOWEST_PIVOT)
+    for j in blocks(width):
+        pivot[j] += pace * where(indices(j) > 0.0, row.x[j] - pivot[j], 0.0)
+        pivot[j] = where(abs(pivot[j]) > TINY, pivot[j], 0.0)
     return leverage + row.fit_intercept
 
 
@@ -96,7 +110,7 @@ def _unstandardise(model: Model, direction: Vector, intercept: float) -> None:
     shift = lanes(0.0)
     for j in blocks(model.width):
         direction[j] *= work_of(model).unit[j]
-        shift += direction[j] * scales_of(model).centre[j]
+        shift += direction[j] * whitening_of(model).pivot[j]
     centre_step(direction, total(shift) - intercept)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 from stream_lms import L1Regressor, LMSRegressor
 from tests.estimators.streams import base_stream, rms
@@ -61,3 +62,13 @@ def test_a_model_far_worse_than_the_mean_falls_back_to_it():
     X, clean, noise = base_stream(300)
     model = LMSRegressor(step=0.001).start_from({0: 1e9})
     assert rms((model.predict_learn_many(X, clean + noise) - clean)[50:]) < 1.1 * clean.std()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_wandering_level_does_not_hide_a_moving_slope(seed):
+    rng, t = np.random.default_rng(seed), np.arange(20_000)
+    X = lfilter([0.2], [1, -0.98], rng.standard_normal((len(t), 4)), axis=0)
+    level = lfilter([0.3], [1, -0.98], rng.standard_normal(len(t)))
+    model = LMSRegressor()
+    model.learn_many(X, np.maximum(t / 5000 - 1, 1) * X[:, 0] + level)
+    assert model.weights[0] == pytest.approx(3, abs=1)
