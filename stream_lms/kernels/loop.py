@@ -14,12 +14,9 @@ from numba.core import event
 
 from .calls import acquire_gil, integer, release_gil, vector_at
 from .compiling import entry, inlined, kernel
-from .control import control_of
 from .core import LARGEST, extent_of, row_of, start_over
 from .driver import drive_row
-from .evidence import evidence_of
-from .gradient import gradient_settings_of
-from .guard import Verdict, guard_of
+from .guard import Verdict
 from .lanes import VECTOR_T, Vector, block_at, blocks, prefetch, smaller
 from .sparse import gather, list_dense, list_pairs, present_of, scatter
 from .state import Model, model_at, section, slot_floats
@@ -58,14 +55,10 @@ staging_of = section(Staging, shared=True)
 def _loop(shared: int, slot: int, form: int, data: Vector, target: float, weight: float) -> float:
     """Returns the last prediction, or NaN at the first bad value."""
     if form != BATCH:
-        return _any_row(_model(shared, slot), form, data, target, weight, data, 0)
+        return _one_row(_model(shared, slot), form, data, target, weight, data, 0)
     lets_threads_run = integer(data, Request.ROWS.value) > 64
     thread = release_gil() if lets_threads_run else data
-    # The loop twice, so that the compiler can strip one copy of all that textbook LMS rules out.
-    if _is_textbook(_model(shared, slot), data):
-        prediction = _rows(shared, slot, data, weight, True)
-    else:
-        prediction = _rows(shared, slot, data, weight, False)
+    prediction = _rows(shared, slot, data, weight)
     if lets_threads_run:
         acquire_gil(thread)
     return prediction
@@ -79,7 +72,7 @@ def _model(shared: int, slot: int) -> Model:
 
 
 @inlined
-def _rows(shared: int, slot: int, request: Vector, weight: float, is_textbook: bool) -> float:
+def _rows(shared: int, slot: int, request: Vector, weight: float) -> float:
     rows, form = integer(request, Request.ROWS.value), integer(request, Request.FORM.value)
     values = vector_at(integer(request, Request.VALUES.value))
     stride = integer(request, Request.ROW_STRIDE.value)
@@ -100,17 +93,14 @@ def _rows(shared: int, slot: int, request: Vector, weight: float, is_textbook: b
         row, result = values + i * stride, results + i * outputs
         if columns:
             row = _pick(model, row, vector_at(columns), i % 8 == 0)
-        if is_textbook:
-            prediction = drive_row(model, row, target, weight, result, outputs)[0]
-        else:
-            prediction = _any_row(model, form, row, target, weight, result, outputs)
+        prediction = _one_row(model, form, row, target, weight, result, outputs)
         if prediction != prediction:
             break
     return prediction
 
 
 @kernel
-def _any_row(
+def _one_row(
     whole: Model, form: int, row: Vector, target: float, weight: float, result: Vector, outputs: int
 ) -> float:
     model, wide = whole, row_of(whole).wide
@@ -127,17 +117,6 @@ def _any_row(
     if verdict == Verdict.POISONED:
         start_over(whole)
     return prediction
-
-
-@inlined
-def _is_textbook(bank: Model, request: Vector) -> bool:
-    if integer(request, Request.SLOTS.value) or integer(request, Request.WEIGHTS.value):
-        return False
-    if integer(request, Request.FORM.value) != DENSE or integer(request, Request.OUTPUTS.value) > 1:
-        return False
-    if row_of(bank).rule or row_of(bank).wide or not gradient_settings_of(bank).textbook:
-        return False
-    return not (guard_of(bank).active or evidence_of(bank).active or control_of(bank).active)
 
 
 @inlined
