@@ -55,18 +55,18 @@ def _chart(comparisons: list[Comparison]) -> None:
     from matplotlib.figure import Figure
 
     shown = [c for c in comparisons if c.target][::-1]
-    figure = Figure(figsize=(10, 0.3 * len(shown) + 1), layout="constrained")
+    figure = Figure(figsize=(10, 0.42 * len(shown) + 1), layout="constrained")
     axes, rows = figure.subplots(), range(len(shown))
     colours = ["#2b7bba" if c.ratio >= (c.target or 0) else "#d9822b" for c in shown]
     bars = axes.barh(rows, [c.ratio for c in shown], color=colours, log=True)
-    axes.bar_label(bars, [f"{c.ratio:.1f}×" for c in shown], padding=3, fontsize=8)
+    axes.bar_label(bars, [f"{c.ratio:.3g}×" for c in shown], padding=12, fontsize=8)
     axes.scatter(
         [c.target for c in shown], rows, marker="|", color="black", label="target", zorder=3
     )
-    axes.set_yticks(rows, [f"{c.interface}: {c.ours}" for c in shown], fontsize=8)
+    axes.set_yticks(rows, [f"{c.interface}: {c.ours}\nagainst {c.peer}" for c in shown], fontsize=8)
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.xaxis.set_major_formatter("{x:g}×")
-    axes.set(xlabel="the peer's time over ours", xlim=(0.2, None), ymargin=0.01)
+    axes.set(xlabel="the peer's time over ours", xlim=(0.1, 200), ymargin=0.01)
     axes.legend(loc="upper right")
     figure.savefig(DOCS / "benchmarks.png", dpi=90)
 
