@@ -9,6 +9,7 @@ import numpy as np
 
 from ..arrays import Flags, Floats, Ints
 from ..basis.columns import Powers
+from ..estimators.frames import largest
 from ..kernels.core import LARGEST
 from .cells import NESTED, Cells, fold
 from .fields import HARMONICS, Field, Fields
@@ -21,13 +22,6 @@ def _waves(turns: Floats) -> Floats:
     """sin and cos - 1 of each harmonic, which are all 0 at the start of the cycle."""
     angles = np.outer(np.arange(1, HARMONICS + 1), tau * turns)
     return np.stack([np.sin(angles), np.cos(angles) - 1.0], axis=1).reshape(2 * HARMONICS, -1)
-
-
-def _largest(numbers: Floats) -> float:
-    """The largest size, NaN aside, without the copy that `abs` would make."""
-    return float(
-        max(np.fmax.reduce(numbers, None, initial=0), -np.fmin.reduce(numbers, None, initial=0))
-    )
 
 
 # Three harmonics of seven whole days can give each day its own level.
@@ -70,7 +64,7 @@ class Plan:
         """The rows to reject. Of an `exempt` row, a late label, only the target is looked at."""
         found: list[tuple[str, Flags, str, str]] = []
         job, numbers = self.fields.job, cells.numbers
-        if _largest(numbers) > self._bounds.min(initial=np.inf):
+        if largest(numbers) > self._bounds.min(initial=np.inf):
             beyond = np.abs(numbers) > self._bounds
             for at in np.flatnonzero(beyond.any(axis=1)).tolist():
                 rule = f"is not within ±{self._bounds[at, 0]:.3g}"

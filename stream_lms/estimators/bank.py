@@ -18,9 +18,9 @@ from ..kernels.driver import Output
 from ..kernels.layout import Fields, Layout, field_view, lay_out, rearrange, same_layout
 from ..kernels.loop import ABSENT, BATCH, DENSE, Request, compiled_loop
 from ..kernels.state import DENSE_WIDTH, FIELDS, scalar_offsets
-from .frames import canonical, checked, number
+from .frames import check_weights, checked, largest, number
 
-__all__ = ["Bank", "Output", "canonical"]
+__all__ = ["Bank", "Output"]
 
 _REQUEST = struct.Struct(f"{len(Request)}q")
 _RESERVE = 2**27  # floats
@@ -243,13 +243,12 @@ class Bank:
     @staticmethod
     def check(X: Floats, y: Any, w: Any, names: Sequence[Hashable]) -> None:
         """Raise an error that names the first bad value, if there is one."""
-        if X.size and np.fmax(np.fmax.reduce(X, None), -np.fmin.reduce(X, None)) > LARGEST:
+        if largest(X) > LARGEST:
             row, column = np.argwhere(np.abs(X) > LARGEST)[0]
             number(float(X[row, column]), f"in row {row}, feature", names[column])
         if y is not None and (rows := np.flatnonzero(np.abs(y) > LARGEST)).size:
             number(float(np.ravel(y)[rows[0]]), f"in row {rows[0]}, the target")
-        if not np.all((w >= 0.0) & (w <= LARGEST)):
-            raise UserError("the sample weight w must be a finite number, 0 or more")
+        check_weights(w)
 
     def __getstate__(self) -> dict[str, Any]:
         kept = ("max_features", "remedy", "settings", "names", "layout")

@@ -22,7 +22,7 @@ from ..snapshots import Snapshot, StrPath
 from .bank import Bank
 from .diagnosis import diagnose
 from .diagnostics import Diagnostics
-from .frames import Table, canonical, checked, number, numbers
+from .frames import Table, canonical, check_weights, checked, number, numbers
 from .parameters import within
 from .uncertainty import Uncertainty
 
@@ -87,8 +87,8 @@ class LinearModel(Uncertainty, base.Regressor):
             except _NOT_PLAIN:
                 pass
         target, weight = number(y, "the target"), number(w, "the weight w")
-        if not weight >= 0.0:
-            Bank.check(np.empty((0, 0)), None, weight, ())
+        if not weight >= 0.0:  # spares an ordinary row the NumPy call
+            check_weights(weight)
         if weight and not isnan(target) and not x.keys() <= self.bank.positions.keys():
             self.bank.run_row(self.slot, x, nan, 0.0)  # a bad row must not grow the model
             self._meet(x)

@@ -58,6 +58,18 @@ def numbers(values: Any, role: str, name: Hashable = None) -> Floats:
     return np.array([number(value, role, name) for value in items], dtype=np.float64)
 
 
+def largest(values: Floats) -> float:
+    """The largest size, NaN aside, without the copy that `abs` would make."""
+    return float(
+        max(np.fmax.reduce(values, None, initial=0), -np.fmin.reduce(values, None, initial=0))
+    )
+
+
+def check_weights(w: Floats | float) -> None:
+    if not np.all((w >= 0.0) & (w <= LARGEST)):
+        raise UserError("the sample weight w must be a finite number, 0 or more")
+
+
 class Table:
     """A pandas, polars or pyarrow table, or a 2-D array whose columns are named 0, 1, ..."""
 
