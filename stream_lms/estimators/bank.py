@@ -155,7 +155,7 @@ class Bank:
             if stored != self.layout:
                 rows, narrow = np.zeros((len(rows), self._rows.shape[1])), rows
                 rearrange(narrow, stored, rows, self.layout)
-            self.state[slots] = rows
+            self.state[slots] = np.where(np.isnan(rows), 0.0, rows)
         except (ValueError, IndexError) as error:
             raise SnapshotError(f"the stored state does not fit its layout: {error}") from None
 

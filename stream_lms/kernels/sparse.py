@@ -6,7 +6,7 @@ from typing import Annotated
 
 from .compiling import kernel
 from .core import core_of, extent_of, row_of
-from .lanes import LANES, Vector, blocks
+from .lanes import LANES, Vector, blocks, larger
 from .state import Model, model_at, section, shared_floats, slot_floats
 
 
@@ -73,7 +73,7 @@ def gather(whole: Model, width: int) -> Model:
         absence = core.age - last_present[i]
         row_of(part).absence[i] = absence
         if absence > 0.0:  # the rows in between were zeros
-            core.mean[i] *= 1.0 - absence / (core.age - core.gaps[i])
+            core.mean[i] *= 1.0 - absence / larger(core.age - core.gaps[i], absence)
     return part
 
 

@@ -1,9 +1,11 @@
 """Models too wide to touch every feature for every row."""
 
+import json
+
 import numpy as np
 import pytest
 
-from stream_lms import LMSRegressor, load
+from stream_lms import LMSRegressor, load, replay
 from tests.estimators.streams import dicts, make, one_by_one, rms, state_of
 
 wide_kinds = pytest.mark.parametrize("kind", ["LMSRegressor", "L1Regressor", "AdaptiveRegressor"])
@@ -57,3 +59,20 @@ def test_a_row_touches_only_its_own_features():
     before = model.bank.state.copy()
     model.learn_one(dict.fromkeys(range(0, 100_000, 5000), 2.0), 3.0)
     assert 20 < np.count_nonzero(model.bank.state != before) < 1000
+
+
+@pytest.mark.parametrize("model", ["adaptive", "lms", "l1"])
+def test_one_very_wide_message_does_not_stop_the_rows_after_it(model, tmp_path):
+    rows = [{"x": 1, "y": 1}, {"x": 2, "y": 2, "v": list(range(1100))}, *[{"x": 3, "y": 3}] * 3]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert replay(tmp_path / "rows.jsonl", "y", model=model).model.learned == 5
+
+
+@wide_kinds
+def test_a_model_that_was_stored_with_a_nan_recovers(kind, tmp_path):
+    X, y = sparse_matrix(50, 1500)
+    model = make(kind)
+    model.learn_many(X, y)
+    model.bank.field("Core.mean")[0, 5] = np.nan
+    model.save(tmp_path / "model")
+    assert np.isfinite(load(tmp_path / "model").predict_one({4: None}))
