@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from stream_lms.arrays import Ints
 from stream_lms.engine.batches import EVENTS, LABELS, Messages, Spans
 from stream_lms.errors import LimitError, UserError
-from stream_lms.kernels.compiling import entry, kernel
+from stream_lms.kernels.jit import entry, kernel
 
 HEADER = Layout.HEADER_STRUCT
 MAGIC_AT = 16

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from stream_lms.arrays import Ints
 from stream_lms.engine.batches import Spans
-from stream_lms.kernels.compiling import entry, kernel
+from stream_lms.kernels.jit import entry, kernel
 
 BATCH_BYTES = 900_000  # under the megabyte that a broker takes by default
 BUFFER_BYTES = 32 << 20

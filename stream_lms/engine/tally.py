@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..estimators.bank import Output
-from ..kernels.compiling import entry
+from ..kernels.jit import entry
 from .batches import REASONS
 
 RECENT = 256  # rows in the recent loss

@@ -15,9 +15,9 @@ from ..arrays import Floats, Ints
 from ..errors import LimitError, SnapshotError, UserError
 from ..kernels.core import LARGEST
 from ..kernels.driver import Output
+from ..kernels.jit.state import DENSE_WIDTH, FIELDS, scalar_offsets
 from ..kernels.layout import Fields, Layout, field_view, lay_out, rearrange, same_layout
 from ..kernels.loop import ABSENT, BATCH, DENSE, Request, compiled_loop
-from ..kernels.state import DENSE_WIDTH, FIELDS, scalar_offsets
 from .frames import check_weights, checked, largest, number
 
 __all__ = ["Bank", "Output"]

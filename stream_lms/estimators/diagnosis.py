@@ -15,10 +15,10 @@ from ..kernels.core import Rule
 from ..kernels.drift import Drift
 from ..kernels.evidence import Evidence
 from ..kernels.givens import Factors
+from ..kernels.jit.state import MATRIX_WIDTH
 from ..kernels.ridge import Ridge
 from ..kernels.scaling import TINY
 from ..kernels.stages import Progress, Stage
-from ..kernels.state import MATRIX_WIDTH
 from .bank import Bank
 from .diagnostics import Diagnostics
 from .fit import Fit

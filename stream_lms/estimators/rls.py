@@ -8,7 +8,7 @@ from typing import Literal, Self
 from ..arrays import Floats
 from ..errors import UserError
 from ..kernels.core import Rule
-from ..kernels.state import DENSE_WIDTH
+from ..kernels.jit.state import DENSE_WIDTH
 from .base import LinearModel
 from .fit import Fit, Statistics
 from .frames import canonical

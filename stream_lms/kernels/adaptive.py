@@ -20,11 +20,11 @@ from .adaptive_members import (
 )
 from .adaptive_mix import fold, learn_mix, mix_of, recall, restart_mix
 from .adaptive_steps import step_members
-from .compiling import kernel
 from .core import LARGEST, core_of, row_of, start_over
 from .guard import suspects_of
-from .lanes import LANES, Vector, blocks, dot, larger, smaller, total
-from .state import Model, section
+from .jit import kernel
+from .jit.lanes import LANES, Vector, blocks, dot, larger, smaller, total
+from .jit.state import Model, section
 
 PROMPT, SHIFT, DISTANCE, LATENESS = range(4)  # entries of `notes`
 

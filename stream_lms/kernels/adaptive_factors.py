@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Annotated
 
 from .adaptive_members import TINY, TINY_SQUARE, four, is_adaptive, members_of, nth
-from .compiling import inlined, kernel
 from .core import row_of
-from .lanes import (
+from .jit import inlined, kernel
+from .jit.lanes import (
     LANES,
     Lanes,
     Vector,
@@ -19,9 +19,9 @@ from .lanes import (
     total,
     where,
 )
+from .jit.state import Model, Optional, Plan, section
 from .scaling import TINY as CONSTANT
 from .scaling import scales_of, track_scales
-from .state import Model, Optional, Plan, section
 
 NARROW = 255  # features
 FORGETTING = (0.9999, 0.997, 0.999, 0.95)

@@ -17,10 +17,10 @@ from .adaptive_members import (
     rate_of,
 )
 from .adaptive_mix import EARLIER_RESIDUAL, LATE, PROMPT, RECALLED, RESIDUAL, mix_of
-from .compiling import inlined, kernel
 from .core import row_of
-from .lanes import LANES, Lanes, Vector, blocks, lanes, larger, root, smaller, total, where
-from .state import Model, section
+from .jit import inlined, kernel
+from .jit.lanes import LANES, Lanes, Vector, blocks, lanes, larger, root, smaller, total, where
+from .jit.state import Model, section
 
 LATEST = 48.0  # rows between copies
 SATURATION = 6.0  # usual steps, past which one feature's move says little more

@@ -6,12 +6,12 @@ from typing import Annotated
 
 from .adaptive_members import TINY_SQUARE, is_adaptive, members_of
 from .adaptive_mix import LATE, PROMPT, mix_of
-from .compiling import inlined, kernel
 from .core import core_of, row_of
-from .lanes import Vector, any_of, blocks, larger, smaller, where
+from .jit import inlined, kernel
+from .jit.lanes import Vector, any_of, blocks, larger, smaller, where
+from .jit.state import Model, section
 from .scaling import MEMORY, scales_of
 from .scaling import TINY as CONSTANT
-from .state import Model, section
 
 # In squared standard deviations of a feature.
 ORDINARY, CREDIBLE = 6.0**2, 100.0**2

@@ -11,9 +11,9 @@ from typing import Annotated, Any
 from llvmlite import ir
 from numba import types
 
-from .compiling import inlined, kernel
 from .core import LARGEST, Rule
-from .lanes import (
+from .jit import inlined, kernel
+from .jit.lanes import (
     BLOCK_T,
     I32,
     I64,
@@ -34,7 +34,7 @@ from .lanes import (
     total,
     where,
 )
-from .state import Model, Plan, section
+from .jit.state import Model, Plan, section
 
 OUTDATED, PATIENCE = 1.2, 600.0  # the base's loss over member 1's, and for how many rows
 RECENT, LASTING = 0.01, 0.002  # rates of running means

@@ -28,9 +28,9 @@ from .adaptive_members import (
     rate_of,
     within,
 )
-from .compiling import inlined, kernel
-from .lanes import LANES, Lanes, Vector, blocks, lane, lanes, larger, smaller, total, where
-from .state import Model, section
+from .jit import inlined, kernel
+from .jit.lanes import LANES, Lanes, Vector, blocks, lane, lanes, larger, smaller, total, where
+from .jit.state import Model, section
 
 # What is recalled of earlier rows.
 LAST, MEAN, CHANGE, RESIDUAL, EARLIER_RESIDUAL, LEVEL_RESIDUAL = range(6)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from .adaptive_members import forecast, four, members_of
-from .compiling import kernel
 from .core import extent_of, row_of
-from .lanes import (
+from .jit import kernel
+from .jit.lanes import (
     LANES,
     Lanes,
     any_of,
@@ -17,9 +17,9 @@ from .lanes import (
     total,
     where,
 )
+from .jit.state import Model
 from .scaling import TINY as CONSTANT
 from .scaling import precondition, scales_of, track_scales
-from .state import Model
 
 STEPS = (0.005, 0.1, 0.05, 0.5)  # of the way to the row's own solution
 WANDER = 0.7  # the share of its error that member 2 adds to its intercept

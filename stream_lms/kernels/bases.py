@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from ..arrays import Floats, Ints
-from .compiling import entry, kernel
+from .jit import entry, kernel
 
 # A slot's state for placing centres: their span, and a sorted sample of distinct values.
 LOW, HIGH, SEEN, HELD, SAMPLE = range(5)

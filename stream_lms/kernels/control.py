@@ -10,13 +10,13 @@ than the slopes do.
 
 from __future__ import annotations
 
-from .compiling import inlined
 from .core import core_of, row_of
 from .evidence import bounded, evidence_of, recency, unknowns
 from .guard import guard_of
-from .lanes import Vector, any_of, blocks, dot, indices, lanes, larger, smaller, total, where
+from .jit import inlined
+from .jit.lanes import Vector, any_of, blocks, dot, indices, lanes, larger, smaller, total, where
+from .jit.state import Model, Optional, section
 from .scaling import TINY, centre_step, scales_of
-from .state import Model, Optional, section
 
 FASTEST, FASTEST_LEVEL = 1.2, 20.0  # a row's step then removes 55% and 95% of its error
 # Strong feedback finds the step quickly, and weak feedback holds it steady.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from .compiling import inlined, kernel
-from .lanes import (
+from .jit import inlined, kernel
+from .jit.lanes import (
     LANES,
     Vector,
     block_at,
@@ -17,7 +17,7 @@ from .lanes import (
     total,
     where,
 )
-from .state import Model, section, slot_floats
+from .jit.state import Model, section, slot_floats
 
 # Squares and products of values up to this stay finite.
 LARGEST = 1e100

@@ -7,10 +7,10 @@ loss. It is quicker, but louder noise moves it too, so it only lowers the bar fo
 
 from __future__ import annotations
 
-from .compiling import inlined
 from .evidence import evidence_of, unknowns
-from .lanes import larger, smaller, where
-from .state import Model, section
+from .jit import inlined
+from .jit.lanes import larger, smaller, where
+from .jit.state import Model, section
 
 SETTLING = 50.0  # rows after a start or a drift in which nothing is usual yet
 SMALLEST_DRIFT = 0.04  # of the loss

@@ -6,7 +6,6 @@ import math
 from enum import IntEnum
 
 from .adaptive import learn_adaptive, predict_adaptive, withdraw_adaptive
-from .compiling import inlined, kernel
 from .control import control_of
 from .core import (
     LARGEST,
@@ -24,12 +23,13 @@ from .givens import leverage
 from .gradient import learn_gradient
 from .guard import Verdict, guard_of, suspects_of, vet
 from .intervals import bounds, calibrate, error_variance
-from .lanes import Vector, dot, root, smaller
+from .jit import inlined, kernel
+from .jit.lanes import Vector, dot, root, smaller
+from .jit.state import Model
 from .ridge import ridge_of, tune_ridge
 from .rls import learn_rls, predict_rls, release_suspects
 from .scaling import rescale, scales_of
 from .stages import observe, progress_of, restart_stages
-from .state import Model
 from .surprises import hedge, is_surprising
 from .whitening import whitening_of
 

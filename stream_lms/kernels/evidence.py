@@ -9,10 +9,10 @@ Two small learners ride along with the model and share its gain `k`:
 
 from __future__ import annotations
 
-from .compiling import inlined, kernel
 from .core import Rule, core_of, extent_of, row_of
-from .lanes import Vector, blocks, lanes, larger, smaller, total
-from .state import Model, Optional, section
+from .jit import inlined, kernel
+from .jit.lanes import Vector, blocks, lanes, larger, smaller, total
+from .jit.state import Model, Optional, section
 
 SCOUT_STEP = 0.3  # the share of each error that the scout takes up
 MEMORY, BRIEF_MEMORY = 200.0, 16.0  # rows

@@ -7,11 +7,11 @@ ever formed, so bad scaling and collinearity cost half the digits that they woul
 from __future__ import annotations
 
 from ..arrays import Floats
-from .calls import vector_at
-from .compiling import entry, inlined, kernel
 from .core import Rule, core_of
-from .lanes import Matrix, Vector, block_at, blocks, indices, lanes, larger, total, where
-from .state import Model, model_at, section
+from .jit import entry, inlined, kernel
+from .jit.calls import vector_at
+from .jit.lanes import Matrix, Vector, block_at, blocks, indices, lanes, larger, total, where
+from .jit.state import Model, model_at, section
 
 ROUNDING = 1e-12  # of a feature's magnitude: what is left of it when it is collinear
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from .compiling import inlined, kernel
 from .control import choose_steps, control_of, credit_trends
 from .core import core_of, row_of
-from .lanes import Vector, blocks, indices, larger, smaller, where
+from .jit import inlined, kernel
+from .jit.lanes import Vector, blocks, indices, larger, smaller, where
+from .jit.state import Model, Optional, section
 from .penalties import shrink
 from .restraint import restrain
 from .ridge import ridge_of, tune_shrinkage
 from .scaling import precondition, track_scales
 from .stages import is_resting, stage_settings_of
-from .state import Model, Optional, section
 from .surprises import absorb_surprise, is_surprising
 from .whitening import whiten, whitening_of
 

@@ -10,10 +10,10 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from .compiling import kernel
 from .core import row_of
-from .lanes import Vector, any_of, blocks, indices, lanes, larger, smaller, where
-from .state import Model, Optional, section
+from .jit import kernel
+from .jit.lanes import Vector, any_of, blocks, indices, lanes, larger, smaller, where
+from .jit.state import Model, Optional, section
 
 UNUSUAL, FAULT, CORROBORATED_FAULT = 3.0, 100.0, 1e6  # times the reach
 FADING = 0.9999  # of the reach, at each move

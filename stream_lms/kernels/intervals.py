@@ -13,10 +13,10 @@ from statistics import NormalDist
 from typing import Annotated
 
 from ..arrays import Floats, Ints
-from .compiling import entry, inlined, kernel
 from .core import LARGEST, core_of
-from .lanes import Vector, blocks, larger, smaller, where
-from .state import Model, section
+from .jit import entry, inlined, kernel
+from .jit.lanes import Vector, blocks, larger, smaller, where
+from .jit.state import Model, section
 
 LEVELS = 8
 BLOCK = 32.0  # rows; whatever needs a division is done once a block

@@ -11,8 +11,8 @@ import numpy as np
 
 from ..arrays import Floats
 from . import loop  # noqa: F401  (declares every section)
-from .lanes import LANES
-from .state import CONDITIONS, FIELDS, Plan, scalar_offsets, table_keys
+from .jit.lanes import LANES
+from .jit.state import CONDITIONS, FIELDS, Plan, scalar_offsets, table_keys
 
 # The offset and shape of each field, by "Section.name". It is stored with the state.
 Layout = dict[str, tuple[int, tuple[int, ...]]]

@@ -12,14 +12,14 @@ from typing import Any, cast
 from numba import types
 from numba.core import event
 
-from .calls import acquire_gil, integer, release_gil, vector_at
-from .compiling import entry, inlined, kernel
 from .core import LARGEST, extent_of, row_of, start_over
 from .driver import drive_row
 from .guard import Verdict
-from .lanes import VECTOR_T, Vector, block_at, blocks, prefetch, smaller
+from .jit import entry, inlined, kernel
+from .jit.calls import acquire_gil, integer, release_gil, vector_at
+from .jit.lanes import VECTOR_T, Vector, block_at, blocks, prefetch, smaller
+from .jit.state import Model, model_at, section, slot_floats
 from .sparse import gather, list_dense, list_pairs, present_of, scatter
-from .state import Model, model_at, section, slot_floats
 
 # What a call's data is. A number from 0 up means that many pairs: the place of each pair's
 # feature (-1 for an unknown one), and then each pair's value.

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import math
 
-from .compiling import inlined, kernel
 from .core import core_of, row_of
 from .evidence import evidence_of
-from .lanes import Vector, blocks, larger, root, smaller
+from .jit import inlined, kernel
+from .jit.lanes import Vector, blocks, larger, root, smaller
+from .jit.state import Model, Optional, section
 from .ridge import ridge_of
 from .scaling import TINY, scales_of
 from .stages import progress_of
-from .state import Model, Optional, section
 from .whitening import whiten_shrinkage, whitening_of
 
 # How many steps' worth of unused L1 penalty a weight at zero may save up against noise.

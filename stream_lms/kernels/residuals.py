@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Annotated
 
-from .compiling import kernel
 from .core import core_of, row_of
-from .lanes import Matrix, Vector, blocks, lanes, larger, smaller, where
-from .state import Model, Optional, Plan, section
+from .jit import kernel
+from .jit.lanes import Matrix, Vector, blocks, lanes, larger, smaller, where
+from .jit.state import Model, Optional, Plan, section
 
 DEGREE = 3
 STRIDE, WARM_UP = 11, 1000.0  # after the warm-up, one row in STRIDE is enough

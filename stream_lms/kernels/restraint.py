@@ -8,15 +8,15 @@ spread, as in normalised online learning (Ross, Mineiro and Langford, 2013).
 
 from __future__ import annotations
 
-from .compiling import inlined, kernel
 from .control import control_of
 from .core import Rule, core_of, row_of
 from .drift import drift_settings_of
 from .evidence import bounded, evidence_of
-from .lanes import Vector, any_of, blocks, indices, lanes, larger, root, smaller, total, where
+from .jit import inlined, kernel
+from .jit.lanes import Vector, any_of, blocks, indices, lanes, larger, root, smaller, total, where
+from .jit.state import Model, Optional, section
 from .scaling import MEMORY, TINY, centre_step, scales_of
 from .stages import restart_stages
-from .state import Model, Optional, section
 
 GROWTH = 1.1  # of a variance, before it counts as a new scale
 # In losses of the running mean: the most that one row counts for, and the recent mean that is lost.

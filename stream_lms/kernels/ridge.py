@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from .compiling import kernel
 from .core import core_of, row_of
 from .evidence import bounded, evidence_of
 from .givens import add_ridge, factors_of, leverage, project, rotation_of
-from .lanes import Vector, blocks, dot, indices, larger, smaller, where
-from .state import Model, Optional, section
+from .jit import kernel
+from .jit.lanes import Vector, blocks, dot, indices, larger, smaller, where
+from .jit.state import Model, Optional, section
 
 MEMORY = 5000.0  # rows
 STRONGEST = 30.0  # times a feature's mean square

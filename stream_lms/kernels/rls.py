@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from .compiling import inlined, kernel
 from .core import core_of, row_of
 from .givens import (
     ROUNDING,
@@ -21,8 +20,9 @@ from .givens import (
 )
 from .gradient import _track_median
 from .guard import suspects_of
-from .lanes import Matrix, Vector, all_of, blocks, dot, lanes, larger, root, smaller, where
-from .state import Model, Optional, section
+from .jit import inlined, kernel
+from .jit.lanes import Matrix, Vector, all_of, blocks, dot, lanes, larger, root, smaller, where
+from .jit.state import Model, Optional, section
 
 FLOOR = 0.01  # of the most that was ever known about a direction
 TINY = 1e-140

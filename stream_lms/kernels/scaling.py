@@ -6,10 +6,10 @@ scale never changes a prediction.
 
 from __future__ import annotations
 
-from .compiling import inlined, kernel
 from .core import core_of, row_of
 from .guard import guard_of, suspects_of
-from .lanes import (
+from .jit import inlined, kernel
+from .jit.lanes import (
     Block,
     Lanes,
     Vector,
@@ -24,7 +24,7 @@ from .lanes import (
     total,
     where,
 )
-from .state import Model, Optional, section
+from .jit.state import Model, Optional, section
 
 MEMORY = 10_000.0  # rows
 FIRST_ROWS = 5.0

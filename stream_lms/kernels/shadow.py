@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from .compiling import kernel
 from .core import core_of, row_of
 from .evidence import evidence_of, unknowns
-from .lanes import Matrix, Vector, blocks, dot, indices, larger, multiply, root, smaller, where
+from .jit import kernel
+from .jit.lanes import Matrix, Vector, blocks, dot, indices, larger, multiply, root, smaller, where
+from .jit.state import MATRIX_WIDTH, Model, Optional, Plan, section
 from .scaling import TINY, scales_of
-from .state import MATRIX_WIDTH, Model, Optional, Plan, section
 
 COLLINEAR = 1e-10  # what is left of a feature's energy once the others are taken out
 NOISE_MEMORY = 1000.0  # rows

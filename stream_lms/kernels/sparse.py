@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from .compiling import kernel
 from .core import core_of, extent_of, row_of
-from .lanes import LANES, Vector, blocks, larger
-from .state import Model, model_at, section, shared_floats, slot_floats
+from .jit import kernel
+from .jit.lanes import LANES, Vector, blocks, larger
+from .jit.state import Model, model_at, section, shared_floats, slot_floats
 
 
 class Present:

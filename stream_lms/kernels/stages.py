@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from .compiling import inlined, kernel
 from .control import steer
 from .core import Rule, core_of, row_of
 from .drift import drift_of, has_drifted
@@ -23,10 +22,11 @@ from .evidence import (
     restart_evidence,
     unknowns,
 )
-from .lanes import larger, root, smaller, where
+from .jit import inlined, kernel
+from .jit.lanes import larger, root, smaller, where
+from .jit.state import Model, section
 from .residuals import STRIDE, WARM_UP, residuals_of, sample_residual
 from .shadow import distances, refit, replay, replayed_bias, shadow_of, time_constant
-from .state import Model, section
 from .whitening import whitening_of
 
 RHO_HIGH, RHO_LOW, ALIGNMENT_LOW = 4.0, 0.25, 0.25

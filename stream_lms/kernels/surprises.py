@@ -7,13 +7,13 @@ feature alike.
 
 from __future__ import annotations
 
-from .compiling import inlined, kernel
 from .control import control_of
 from .core import core_of, row_of
 from .evidence import evidence_of
-from .lanes import LANES, any_of, block_at, blocks, dot, lane, lanes, larger, root, smaller
+from .jit import inlined, kernel
+from .jit.lanes import LANES, any_of, block_at, blocks, dot, lane, lanes, larger, root, smaller
+from .jit.state import Model
 from .scaling import TINY, scales_of, trusted_variance
-from .state import Model
 
 FAR = 12.0  # standard deviations; a flag that is seldom set stays within 10
 VERY_FAR = 100.0  # past it, the farther the value, the more its weight must explain

@@ -10,10 +10,10 @@ feature that has lost the same part.
 
 from __future__ import annotations
 
-from .compiling import inlined, kernel
 from .control import control_of
 from .core import core_of, row_of
-from .lanes import (
+from .jit import inlined, kernel
+from .jit.lanes import (
     Matrix,
     Vector,
     blocks,
@@ -27,8 +27,8 @@ from .lanes import (
     total,
     where,
 )
+from .jit.state import MATRIX_WIDTH, Model, Optional, section
 from .scaling import TINY, centre_step, scales_of, trusted_variance
-from .state import MATRIX_WIDTH, Model, Optional, section
 
 WARM_UP, MEMORY = 20.0, 50.0  # updates for each feature
 PRIOR = 0.5  # rows for each feature that the matrix is worth at a start or a drift

@@ -68,9 +68,10 @@ def entry(function: F, nogil: bool = True) -> F:
     """Compile a function that Python calls, and keep the machine code on disk.
 
     numba notices edits to the function's own file only, so the cache is also named after every
-    source file in its folder, which is where its callees must live.
+    source file in its folder and in `kernels`, which is where its callees must live.
     """
-    sources = sorted(Path(function.__code__.co_filename).parent.glob("*.py"))
+    folder = Path(function.__code__.co_filename).parent
+    sources = sorted({*folder.glob("*.py"), *Path(__file__).parents[1].rglob("*.py")})
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
     function.__qualname__ += "_" + digest.hexdigest()[:12]
     compiled = numba.njit(nogil=nogil, **_FLAGS)(function)
