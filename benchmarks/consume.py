@@ -21,9 +21,9 @@ import confluent_kafka
 import numpy as np
 import pyarrow as pa
 
-from stream_lms.consumers import clients
-from stream_lms.consumers.connection import Connection
-from stream_lms.consumers.sending import Sender
+from stream_lms.consumers.broker import clients
+from stream_lms.consumers.broker.connection import Connection
+from stream_lms.consumers.broker.internals.sending import Sender
 from stream_lms.engine.batches import Spans
 from stream_lms.engine.encoding import arrow_messages, json_messages
 from tests.broker import Broker

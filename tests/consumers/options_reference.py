@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from stream_lms.consumers.cli import cli
-from stream_lms.consumers.cli_options import explanation, spelling
+from stream_lms.consumers.cli.commands import cli
+from stream_lms.consumers.cli.parsing import explanation, spelling
 
 PAGE = Path(__file__).parents[2] / "docs" / "options.md"
 MARK = "<!-- The rest is written by: python -m tests.consumers.options_reference -->\n"

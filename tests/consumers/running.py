@@ -14,11 +14,11 @@ import numpy as np
 from confluent_kafka import Producer
 
 from stream_lms import load
-from stream_lms.consumers.connection import Connection
-from stream_lms.consumers.consume import consume
-from stream_lms.consumers.export import export_model
-from stream_lms.consumers.health import Health
+from stream_lms.consumers.broker.connection import Connection
+from stream_lms.consumers.monitoring.health import Health
 from stream_lms.consumers.options import ConsumeOptions, StateOptions
+from stream_lms.consumers.runtime.consume import consume
+from stream_lms.consumers.stores.export import export_model
 from stream_lms.engine.batches import Messages, Spans
 from stream_lms.engine.engine import Engine
 from stream_lms.engine.job import Job

@@ -1,7 +1,7 @@
 import pytest
 
-from stream_lms.consumers.cadence import UNSENT_BYTES, pause
-from stream_lms.consumers.checkpoints import MANIFEST, Ledger, Origin
+from stream_lms.consumers.runtime.cadence import UNSENT_BYTES, pause
+from stream_lms.consumers.stores.checkpoints import MANIFEST, Ledger, Origin
 from stream_lms.errors import SnapshotError
 
 

@@ -16,8 +16,8 @@ from urllib.request import urlopen
 import pytest
 
 import stream_lms
-from stream_lms.consumers.cli import cli, main
-from stream_lms.consumers.views import show_summary
+from stream_lms.consumers.cli.commands import cli, main
+from stream_lms.consumers.cli.views import show_summary
 from stream_lms.engine.summary import summarise
 from stream_lms.files import pacing
 from tests.consumers import options_reference

@@ -8,11 +8,11 @@ import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from rich.pretty import pretty_repr
 
-from stream_lms.consumers import clients
-from stream_lms.consumers.client_settings import GUARDED, settings_for
-from stream_lms.consumers.connection import Connection
-from stream_lms.consumers.fetching import poll_messages
-from stream_lms.consumers.sending import Sender
+from stream_lms.consumers.broker import clients
+from stream_lms.consumers.broker.client_settings import GUARDED, settings_for
+from stream_lms.consumers.broker.connection import Connection
+from stream_lms.consumers.broker.internals.fetching import poll_messages
+from stream_lms.consumers.broker.internals.sending import Sender
 from stream_lms.engine.batches import Spans
 from stream_lms.errors import UserError
 from tests.broker.server import free_ports, make_certificate

@@ -9,9 +9,9 @@ import pytest
 from msgspec.structs import replace
 
 from stream_lms import snapshots
-from stream_lms.consumers.connection import Connection
-from stream_lms.consumers.consume import consume
+from stream_lms.consumers.broker.connection import Connection
 from stream_lms.consumers.options import ConsumeOptions
+from stream_lms.consumers.runtime.consume import consume
 from stream_lms.engine.batches import EVENTS, LABELS
 from stream_lms.engine.job import Job
 from stream_lms.errors import UserError

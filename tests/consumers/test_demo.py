@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 from rich.console import Console
 
-from stream_lms.consumers import demo_feed, demo_view
+from stream_lms.consumers.cli.demo import feed as demo_feed
+from stream_lms.consumers.cli.demo import view as demo_view
 from stream_lms.engine.status import Status
 
 DEMO = [Path(sys.executable).with_name("stream-lms"), "demo", "--json"]

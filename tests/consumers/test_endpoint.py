@@ -5,8 +5,8 @@ from http.client import HTTPConnection
 
 import pytest
 
-from stream_lms.consumers.endpoint import serve
-from stream_lms.consumers.health import Health
+from stream_lms.consumers.monitoring.endpoint import serve
+from stream_lms.consumers.monitoring.health import Health
 from stream_lms.errors import UserError
 
 

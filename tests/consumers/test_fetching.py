@@ -13,7 +13,7 @@ from kafka.record import MemoryRecords
 from kafka.record.default_records import DefaultRecordBatchBuilder
 from kafka.record.legacy_records import LegacyRecordBatchBuilder
 
-from stream_lms.consumers import fetching
+from stream_lms.consumers.broker.internals import fetching
 from stream_lms.errors import LimitError
 
 APPEND_TIME, CONTROL = 0x08, 0x20

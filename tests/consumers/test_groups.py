@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_lms.consumers.groups import Claim, share
+from stream_lms.consumers.broker.groups import Claim, share
 
 
 def test_the_owner_keeps_its_shard_when_a_standby_joins():

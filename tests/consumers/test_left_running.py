@@ -11,7 +11,7 @@ from confluent_kafka import Producer
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from msgspec.structs import replace
 
-from stream_lms.consumers.state_topic import StateTopic
+from stream_lms.consumers.stores.state_topic import StateTopic
 from stream_lms.engine.engine import Engine
 from stream_lms.errors import UserError
 from tests.broker.reading import read_topic

@@ -7,8 +7,8 @@ from kafka import KafkaProducer
 from kafka.errors import KafkaTimeoutError
 from msgspec.structs import replace
 
-from stream_lms.consumers import groups
-from stream_lms.consumers.state_topic import StateTopic
+from stream_lms.consumers.broker import groups
+from stream_lms.consumers.stores.state_topic import StateTopic
 from stream_lms.errors import UserError
 from tests.consumers.running import (
     KEYED,

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from stream_lms.consumers.health import Health
-from stream_lms.consumers.metrics import HealthCollector
+from stream_lms.consumers.monitoring.health import Health
+from stream_lms.consumers.monitoring.metrics import HealthCollector
 from stream_lms.engine.status import ModelStatus, Status
 from stream_lms.estimators.diagnostics import Diagnostics
 from tests.tools import run

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_lms.consumers.ordering import Merger
+from stream_lms.consumers.broker.ordering import Merger
 from stream_lms.engine.batches import Messages, Spans
 
 LANES = [(0, 0), (0, 1), (0, 2), (1, 0)]

@@ -9,9 +9,9 @@ import pytest
 from kafka.record import MemoryRecords
 
 import tests.broker
-from stream_lms.consumers.connection import Connection
-from stream_lms.consumers.consume import consume
+from stream_lms.consumers.broker.connection import Connection
 from stream_lms.consumers.options import ConsumeOptions
+from stream_lms.consumers.runtime.consume import consume
 from stream_lms.engine.job import Job
 
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]

@@ -9,8 +9,9 @@ import pytest
 from kafka import errors
 from kafka.partitioner import murmur2
 
-from stream_lms.consumers import clients, sending
-from stream_lms.consumers.connection import Connection
+from stream_lms.consumers.broker import clients
+from stream_lms.consumers.broker.connection import Connection
+from stream_lms.consumers.broker.internals import sending
 from stream_lms.engine.batches import Spans
 from tests.broker.reading import read_topic
 

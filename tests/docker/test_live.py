@@ -17,7 +17,7 @@ import pyarrow as pa
 import pytest
 import yaml
 
-from stream_lms.consumers.demo_feed import TARGET, TOPIC, readings
+from stream_lms.consumers.cli.demo.feed import TARGET, TOPIC, readings
 from tests.broker.server import free_ports
 from tests.docker.test_configuration import DASHBOARD, DOCKER, SERVICES
 from tests.tools import require, run

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
-from stream_lms.consumers.sending import Sender
+from stream_lms.consumers.broker.internals.sending import Sender
 from stream_lms.engine.encoding import json_messages
 from tests.broker import Broker
 from tests.consumers.running import Process, encoded, events, wait_for

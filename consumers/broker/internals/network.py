@@ -10,7 +10,9 @@ import weakref
 from typing import Any
 
 from kafka import errors
+from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
+from kafka.net.selector import NetworkSelector
 from kafka.protocol.frame import KafkaBytes
 
 from stream_lms.errors import UserError
@@ -54,6 +56,13 @@ class Manager(KafkaConnectionManager):  # type: ignore[misc]
         transport = await super()._build_transport(node, **options)
         transport._sock_recv = functools.partial(_receive, weakref.proxy(transport))
         return transport
+
+
+def open_network(config: dict[str, Any]) -> tuple[KafkaNetClient, Manager]:
+    """What a client takes as its `kafka_client`, and the manager inside, not yet bootstrapped."""
+    selector = NetworkSelector(**config)
+    manager = Manager(selector, **config)
+    return KafkaNetClient(selector, manager), manager
 
 
 class _Frame(KafkaBytes):  # type: ignore[misc]

@@ -11,11 +11,11 @@ from stream_lms.engine.engine import Engine
 from stream_lms.engine.saved import merged
 from stream_lms.errors import SnapshotError, UserError
 
-from . import clients, topics
+from ..broker import clients, topics
+from ..broker.connection import Connection
+from ..options import StateOptions
+from ..runtime.shards import open_state
 from .checkpoints import Records
-from .connection import Connection
-from .options import StateOptions
-from .shards import open_state
 from .state_dir import read_folder
 from .state_topic import read_topic
 

@@ -9,7 +9,7 @@ from kafka.protocol.consumer import IsolationLevel
 
 from stream_lms.errors import UserError
 
-from .options import ConsumeOptions
+from ..options import ConsumeOptions
 from .watchdog import within
 
 ANSWER_SECONDS = 10

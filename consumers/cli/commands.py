@@ -15,12 +15,12 @@ from stream_lms.errors import UserError
 from stream_lms.files.options import FileOptions, ReplayOptions
 from stream_lms.files.settings import build
 
-from . import logs
-from .cli_options import Command, Values, misspelt_variables
-from .cli_replay import ViewOptions
-from .connection import Connection, ProduceOptions, RecordOptions
-from .demo import DemoOptions
-from .options import ConsumeOptions, StateOptions
+from ..broker.connection import Connection, ProduceOptions, RecordOptions
+from ..monitoring import logs
+from ..options import ConsumeOptions, StateOptions
+from .demo.run import DemoOptions
+from .parsing import Command, Values, misspelt_variables
+from .replay import ViewOptions
 from .views import show_counts, show_model, show_summary
 
 log = logging.getLogger("stream_lms.cli")
@@ -79,7 +79,7 @@ def command(
 @command(None, show_summary, demo=(DemoOptions,))
 def demo(values: Values) -> Result:
     """Watch a model learn a simulated sensor feed."""
-    from .demo import demo
+    from .demo.run import demo
 
     return demo(build(DemoOptions, values))
 
@@ -92,7 +92,7 @@ def replay(file: str, values: Values) -> Result:
 
     FILE is CSV, TSV, JSON Lines, Parquet or a recording, plain or gzipped; - is standard input.
     """
-    from .cli_replay import replay
+    from .replay import replay
 
     job, reading = build(Job, values), build(FileOptions, values)
     return replay(file, job, reading, build(ReplayOptions, values), build(ViewOptions, values))
@@ -103,7 +103,7 @@ def consume(values: Values) -> Result:
     """Learn from a Kafka topic, exactly once, until stopped."""
     job, connection = build(Job, values), build(Connection, values)
     options = build(ConsumeOptions, values)
-    from .consume import consume
+    from ..runtime.consume import consume
 
     return consume(job, connection, options)
 
@@ -139,7 +139,7 @@ def export(model: str, values: Values) -> Result:
     """Save a consumer's last checkpoint to the file MODEL. With --state-dir it needs no broker."""
     from stream_lms.files.outputs import check_outputs
 
-    from .export import export_model
+    from ..stores.export import export_model
 
     options = build(StateOptions, values)
     check_outputs({"MODEL": model}, {"--config": values.get("config")})

@@ -13,10 +13,10 @@ from stream_lms.engine.job import Job
 from stream_lms.engine.status import Status
 from stream_lms.errors import SnapshotError, UserError
 
-from .checkpoints import Changes, Ledger, Origin, Records
-from .options import ConsumeOptions, StateOptions
+from ..broker.topics import Topic
+from ..options import ConsumeOptions, StateOptions
+from ..stores.checkpoints import Changes, Ledger, Origin, Records
 from .partitioning import SeenKeys
-from .topics import Topic
 
 PREDICTION_BYTES = 64
 REJECT_BYTES = 512  # besides the message itself

@@ -13,14 +13,14 @@ from stream_lms.engine.job import Job
 from stream_lms.engine.summary import summarise
 from stream_lms.errors import UserError
 
-from .clients import Unreachable
-from .connection import Connection
-from .health import Health
+from ..broker.clients import Unreachable
+from ..broker.connection import Connection
+from ..broker.topics import MissingTopic
+from ..monitoring.health import Health
+from ..options import ConsumeOptions
+from ..signals import stop_on_signals
+from ..stores.state_dir import locked
 from .loop import Loop, Stopped, TopicsChanged
-from .options import ConsumeOptions
-from .signals import stop_on_signals
-from .state_dir import locked
-from .topics import MissingTopic
 
 log = logging.getLogger("stream_lms.consumer")
 
@@ -57,7 +57,7 @@ def consume(
         if options.state_dir is not None:
             resources.enter_context(locked(options.state_dir))
         if options.metrics_port is not None:
-            from .endpoint import serve
+            from ..monitoring.endpoint import serve
 
             port = resources.enter_context(
                 serve(health, options.metrics_host, options.metrics_port)

@@ -11,11 +11,11 @@ from kafka import KafkaAdminClient, TopicPartition, errors
 from stream_lms.errors import UserError
 from stream_lms.files.recording import Recorder
 
-from . import clients, topics
-from .connection import Connection, RecordOptions
-from .options import ConsumeOptions
-from .signals import stop_on_signals
-from .source import Source
+from ..broker import clients, topics
+from ..broker.connection import Connection, RecordOptions
+from ..broker.source import Source
+from ..options import ConsumeOptions
+from ..signals import stop_on_signals
 
 log = logging.getLogger("stream_lms.record")
 

@@ -8,14 +8,12 @@ import logging
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
-from kafka.net.compat import KafkaNetClient
-from kafka.net.selector import NetworkSelector
 
 from stream_lms.errors import UserError
 
 from .client_settings import settings_for
 from .connection import Connection
-from .network import Manager
+from .internals.network import open_network
 
 FENCING_VERSION = (2, 5)
 BAD_SETTINGS = (errors.KafkaConfigurationError, errors.UnrecognizedBrokerVersion, ValueError)
@@ -80,10 +78,9 @@ def _connect(client: Any, connection: Connection, tuning: dict[str, Any]) -> Any
     settings = settings_for(client, connection, TUNING | tuning)
     opened = []
 
-    def network(**config: Any) -> KafkaNetClient:
-        selector = NetworkSelector(**config)
-        manager = Manager(selector, **config)
-        opened.append(KafkaNetClient(selector, manager))
+    def network(**config: Any) -> Any:
+        network_client, manager = open_network(config)
+        opened.append(network_client)
         try:
             manager.bootstrap(config["bootstrap_timeout_ms"])
         except errors.KafkaTimeoutError:

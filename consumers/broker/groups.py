@@ -24,9 +24,9 @@ from kafka.protocol.consumer.metadata import (
 
 from stream_lms.errors import UserError
 
+from ..monitoring.health import Health
 from . import clients
 from .connection import Connection
-from .health import Health
 
 SESSION_MS = 6_000  # how long a killed member keeps its shards; the least that brokers allow
 STUCK_SECONDS = 600  # a loop silent for this long gives its shards to a standby

@@ -19,10 +19,10 @@ from stream_lms.engine.job import Job
 from stream_lms.engine.status import Status
 from stream_lms.errors import UserError
 
-from .connection import Connection
-from .health import Health
-from .options import ConsumeOptions
-from .signals import stop_on_signals
+from ...broker.connection import Connection
+from ...monitoring.health import Health
+from ...options import ConsumeOptions
+from ...signals import stop_on_signals
 
 log = logging.getLogger("stream_lms.demo")
 
@@ -62,11 +62,12 @@ def demo(options: DemoOptions) -> dict[str, Any] | None:
 
 
 def _feed(connection: Connection, stop: threading.Event) -> None:
-    from . import clients, demo_feed
+    from ...broker import clients
+    from . import feed
 
     with closing(clients.admin(connection)) as admin:
-        clients.ensure_topic(admin, demo_feed.TOPIC)
-    log.info("Sending readings to %r. The target is %r.", demo_feed.TOPIC, demo_feed.TARGET)
+        clients.ensure_topic(admin, feed.TOPIC)
+    log.info("Sending readings to %r. The target is %r.", feed.TOPIC, feed.TARGET)
     for _ in _send(connection, itertools.count(), FEED_SPEED):
         if stop.is_set():
             return
@@ -75,8 +76,9 @@ def _feed(connection: Connection, stop: threading.Event) -> None:
 def _show(metrics_port: int, stop: threading.Event) -> dict[str, Any]:
     from rich.console import Console
 
-    from . import demo_feed, demo_view, endpoint
-    from .consume import consume
+    from ...monitoring import endpoint
+    from ...runtime.consume import consume
+    from . import feed, view
 
     console, health = Console(stderr=True, highlight=False, soft_wrap=True), Health()
     history: list[Status] = []
@@ -87,18 +89,16 @@ def _show(metrics_port: int, stop: threading.Event) -> dict[str, Any]:
         ThreadPoolExecutor(1) as background,
     ):
         console.print(
-            f"Learning a cooling plant's power from {len(demo_feed.SENSORS)} simulated sensors.\n"
-            f"The plant changes after {demo_feed.ROWS_BETWEEN_DRIFTS:,} readings.\n"
+            f"Learning a cooling plant's power from {len(feed.SENSORS)} simulated sensors.\n"
+            f"The plant changes after {feed.ROWS_BETWEEN_DRIFTS:,} readings.\n"
             f"Metrics: http://127.0.0.1:{port}/metrics"
         )
-        job = Job(target=demo_feed.TARGET)
-        where = ConsumeOptions(
-            topic=demo_feed.TOPIC, output_topic=OUTPUT_TOPIC, state_dir=state_dir
-        )
+        job = Job(target=feed.TARGET)
+        where = ConsumeOptions(topic=feed.TOPIC, output_topic=OUTPUT_TOPIC, state_dir=state_dir)
         consumer = background.submit(consume, job, connection, where, health=health, stop=stop)
         consumer.add_done_callback(lambda _: stop.set())
         try:
-            with demo_view.watching(console) as show:
+            with view.watching(console) as show:
                 for sent in _send(connection, range(2), speed=1):
                     if (status := _caught_up(health, sent, stop)) is None:
                         break
@@ -107,7 +107,7 @@ def _show(metrics_port: int, stop: threading.Event) -> dict[str, Any]:
         finally:
             stop.set()
         summary = consumer.result()
-    console.print(f"Stages: {demo_view.journey(history)}")
+    console.print(f"Stages: {view.journey(history)}")
     return summary
 
 
@@ -127,12 +127,14 @@ def _send(connection: Connection, regimes: Iterable[int], speed: float) -> Itera
     """Yields the number of readings that the broker has, at each tick."""
     from stream_lms.engine.encoding import json_messages
 
-    from . import clients, demo_feed, sending
+    from ...broker import clients
+    from ...broker.internals import sending
+    from . import feed
 
     sent = 0
     with closing(sending.Sender(clients.producer(connection))) as sender:
-        for readings in demo_feed.paced(regimes, speed):
-            sender.send(demo_feed.TOPIC, json_messages(readings))
+        for readings in feed.paced(regimes, speed):
+            sender.send(feed.TOPIC, json_messages(readings))
             sender.flush()
             sent += len(readings)
             yield sent
@@ -141,7 +143,7 @@ def _send(connection: Connection, regimes: Iterable[int], speed: float) -> Itera
 @contextmanager
 def _embedded_broker() -> Iterator[Connection]:
     """librdkafka's in-process cluster, which speaks Kafka's protocol on loopback."""
-    from .demo_feed import TOPIC
+    from .feed import TOPIC
 
     try:
         from confluent_kafka import Producer

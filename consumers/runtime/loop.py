@@ -17,18 +17,19 @@ from stream_lms.engine.batches import Caution, Messages
 from stream_lms.engine.job import Job
 from stream_lms.errors import UserError
 
-from . import cadence, clients, partitioning, topics
-from .checkpoints import Origin
-from .connection import Connection
-from .groups import Alone, Assignor, Grant, Member
-from .health import Health
-from .latency import Latencies
-from .options import ConsumeOptions
-from .rejects import RejectLog
+from ..broker import clients, topics
+from ..broker.connection import Connection
+from ..broker.groups import Alone, Assignor, Grant, Member
+from ..broker.source import Source
+from ..monitoring.health import Health
+from ..monitoring.latency import Latencies
+from ..monitoring.rejects import RejectLog
+from ..options import ConsumeOptions
+from ..stores.checkpoints import Origin
+from ..stores.state_dir import StateDir
+from ..stores.state_topic import StateTopic
+from . import cadence, partitioning
 from .shards import Shard, rehearse, restore
-from .source import Source
-from .state_dir import StateDir
-from .state_topic import StateTopic
 
 log = logging.getLogger("stream_lms.consumer")
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta, Struct
 
-from .health import Health
+from ..monitoring.health import Health
 
 if TYPE_CHECKING:
     from stream_lms.engine.batches import Outcome
@@ -38,7 +38,7 @@ def replay(
     from stream_lms.files.outputs import check_outputs
     from stream_lms.files.replay import Watcher, play
 
-    from .rejects import RejectLog
+    from ..monitoring.rejects import RejectLog
     from .terminal import progress_bar
 
     _spare_pandas()
@@ -48,7 +48,7 @@ def replay(
     health = Health(phase="learning", heartbeat=time.time())
     with ExitStack() as stack:
         if view.metrics_port is not None:
-            from .endpoint import serve
+            from ..monitoring.endpoint import serve
 
             port = stack.enter_context(serve(health, view.metrics_host, view.metrics_port))
             log.info("Serving metrics at http://%s:%d/metrics", view.metrics_host, port)

@@ -18,10 +18,10 @@ from stream_lms.files.options import FileOptions
 from stream_lms.files.pacing import paced
 from stream_lms.files.sources import read_batches
 
-from . import clients
-from .connection import Connection, ProduceOptions
-from .rejects import RejectLog
-from .sending import Sender
+from ..broker import clients
+from ..broker.connection import Connection, ProduceOptions
+from ..broker.internals.sending import Sender
+from ..monitoring.rejects import RejectLog
 from .terminal import progress_bar
 
 log = logging.getLogger("stream_lms.produce")

@@ -13,17 +13,18 @@ from kafka.protocol.consumer import IsolationLevel
 from stream_lms.engine.batches import Spans
 from stream_lms.errors import UserError
 
-from . import clients
+from ..broker import clients
+from ..broker.connection import Connection
+from ..broker.groups import Grant
+from ..broker.internals.coordinators import forget_coordinators
+from ..broker.internals.fetching import poll_messages
+from ..broker.internals.sending import Sender
+from ..broker.topics import Layout, offsets
+from ..broker.watchdog import within
+from ..options import ConsumeOptions
+from ..runtime.shards import Checkpoint
 from .checkpoints import MANIFEST, Changes, Records
-from .connection import Connection
-from .fetching import poll_messages
-from .groups import Grant
-from .options import ConsumeOptions
 from .outputs import open_sender, send_outputs
-from .sending import Sender
-from .shards import Checkpoint
-from .topics import Layout, offsets
-from .watchdog import within
 
 COMMIT_SECONDS = 20
 PAGES_AT_ONCE = 16
@@ -148,8 +149,7 @@ class StateTopic:
         try:
             committed = within(COMMIT_SECONDS, self._admin.list_group_offsets, group)[group]
         except errors.KafkaError:
-            # The client would otherwise ask a coordinator that has moved for ever.
-            self._admin._manager.cluster._coordinators.clear()
+            forget_coordinators(self._admin)
             raise
         marks = {}
         for shard, partitions in self._layout.items():

@@ -9,10 +9,10 @@ from kafka.admin import OffsetSpec
 from stream_lms.engine.batches import EVENTS, LABELS, Messages
 from stream_lms.errors import UserError
 
+from ..options import ConsumeOptions
 from . import clients
 from .connection import Connection
-from .fetching import poll_messages
-from .options import ConsumeOptions
+from .internals.fetching import poll_messages
 from .ordering import Lane, Merger
 from .topics import offsets
 

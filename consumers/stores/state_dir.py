@@ -8,13 +8,13 @@ from pathlib import Path
 
 from stream_lms.errors import UserError
 
+from ..broker.connection import Connection
+from ..broker.groups import Grant
+from ..broker.internals.sending import Sender
+from ..options import ConsumeOptions
+from ..runtime.shards import Checkpoint
 from .checkpoints import Records
-from .connection import Connection
-from .groups import Grant
-from .options import ConsumeOptions
 from .outputs import open_sender, send_outputs
-from .sending import Sender
-from .shards import Checkpoint
 
 DATABASE = "state.sqlite"
 SCHEMA = """

@@ -7,11 +7,11 @@ import numpy as np
 from stream_lms.engine.batches import LABELS, Predictions, Reject, Spans
 from stream_lms.engine.encoding import arrow_messages, json_messages
 
-from . import clients
-from .connection import Connection
-from .options import ConsumeOptions
-from .sending import Sender
-from .shards import Checkpoint
+from ..broker import clients
+from ..broker.connection import Connection
+from ..broker.internals.sending import Sender
+from ..options import ConsumeOptions
+from ..runtime.shards import Checkpoint
 
 # A dead letter that the broker refused would stop the stream, so it must fit the default limit.
 LETTER_BYTES = 1_000_000

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from stream_lms.report import BASIS_OPTIONS
 
-from .logs import plain
+from ..monitoring.logs import plain
 
 SHOWN_WEIGHTS = 20
 SHOWN_KEYS = 20

@@ -1,0 +1,1 @@
+"""Talking to Kafka: clients, topics, the group, and reading in order."""

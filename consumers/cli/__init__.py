@@ -1,0 +1,5 @@
+"""The `stream-lms` command."""
+
+from .commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,1 @@
+"""The consumer's loop: follow the group, learn, checkpoint."""

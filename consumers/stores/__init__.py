@@ -1,0 +1,1 @@
+"""Where state is kept, and the commands that work on it."""
