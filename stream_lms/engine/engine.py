@@ -21,6 +21,7 @@ from .models import Note, build
 from .pages import Pages
 from .reading import Reader, parents
 from .status import Status
+from .tally import SUMS
 
 PATIENCE = 1000  # events without the target before that is worth a notice
 
@@ -170,6 +171,10 @@ class Engine:
             scored=tally.scored,
             squared_error=squared,
             absolute_error=absolute,
+            far_errors=tally.far_errors,
+            far_sums=dict(zip(SUMS, tally.far_sums, strict=True)),
+            largest_errors=tuple(error for error in tally.largest if error),
+            other_errors=tally.others,
             covered=tally.covered,
             baseline_squared_error={"mean": mean, "previous": previous},
             loss=tally.loss,

@@ -71,6 +71,10 @@ class Plan:
                 found.append((self.names[at], beyond[at], "out_of_range", rule))
         if job.weight in self._place:
             found.append((job.weight, cells.column(job.weight) < 0, "out_of_range", "is negative"))
+        if job.target_range:
+            (low, high), y = job.target_range, cells.column(job.target)
+            rule = f"is outside --target-range {low:g},{high:g}"
+            found.append((job.target, (y < low) | (y > high), "target_out_of_range", rule))
         for name, words in cells.words.items():
             kind = self.fields.kind(name)
             if kind not in ("number", "time"):

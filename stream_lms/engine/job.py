@@ -14,13 +14,17 @@ ColumnType = Literal["number", "category", "time"]
 MODEL_PARAMETERS = (
     *("step", "momentum", "l1", "l2", "lp", "p", "loss", "quantile", "forgetting"),
     *("window", "process_noise", "robust", "early_stop"),
-    *("scale", "fit_intercept", "diagnose", "confidence", "max_features"),
+    *("scale", "fit_intercept", "diagnose", "confidence", "horizon", "max_features"),
 )
 # These may change between runs of one stored model.
 LIMITS = (
     *("max_categories", "max_columns", "max_keys", "max_memory", "max_message_bytes"),
-    *("max_features", "max_waiting", "key_idle"),
+    *("max_features", "max_waiting", "key_idle", "target_range"),
 )
+
+
+class SettingsDiffer(UserError):
+    """The options are not those that a stored model was learned with."""
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -64,6 +68,9 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     confidence: Annotated[
         float | None, Meta(description="The share of targets that an interval should hold.")
     ] = None
+    horizon: Annotated[
+        int | None, Meta(description="Predict each row this many rows before it is learned.")
+    ] = None
 
     features: Annotated[
         tuple[str, ...], Meta(description="Learn from these fields only. Nested: a.b.")
@@ -80,6 +87,17 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     missing: Annotated[
         tuple[str, ...], Meta(description="Values that mean missing, such as -200.")
     ] = ()
+    time_format: Annotated[
+        str | None,
+        Meta(
+            description="One more spelling of times, as strptime takes it: %d%m%Y, or %s for "
+            "Unix time."
+        ),
+    ] = None
+    target_range: Annotated[
+        tuple[float, float] | None,
+        Meta(description="LOW,HIGH: reject a row whose target lies outside them."),
+    ] = None
     weight: Annotated[str | None, Meta(description="The field with each row's weight.")] = None
 
     key: Annotated[
@@ -121,6 +139,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
             raise UserError(f"{both[0]!r} is in --ignore and also in another option.")
         if self.key_idle is not None and (self.key is None or not self.key_idle > 0):
             raise UserError("--key-idle needs --key and a time above 0.")
+        if self.target_range and not self.target_range[0] < self.target_range[1]:
+            raise UserError("--target-range needs LOW,HIGH with LOW below HIGH.")
+        if self.id and (self.horizon or 1) > 1:
+            raise UserError("--id knows how late each label is, so leave out --horizon.")
 
     def parameters(self) -> dict[str, Any]:
         """The model parameters that were set."""

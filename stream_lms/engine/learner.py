@@ -302,14 +302,6 @@ class Learner:
         X_used, w = X[used], rows[used, Held.WEIGHT]
         outputs = self.models.run(X_used, y[used], w, None if slots is None else every_slot[used])
         served[found.events] = outputs[np.cumsum(used)[found.events] - 1, :SERVED]
-        unwidened = rows[:, Held.UNWIDENED : Held.OUTPUTS]
-        unwidened[found.events] = served[found.events, : Output.UPPER + 1]
-        unwidened[here] = unwidened[origins]
-        late = used.copy()
-        late[found.events] = np.isnan(y[found.events])
-        widen, waits = self.models.estimator.widen_for_late_labels, late & np.isnan(y)
-        widened = widen(unwidened[late], y[late], every_slot[late])
-        served[waits, : Output.UPPER + 1] = widened[waits[late]]
         served[here] = served[origins]
         join.hold(found.records, rows[found.waiting])
         self._score(X_used, y[used], w, served[used], outputs, batch)
@@ -328,7 +320,9 @@ class Learner:
         tally.learned += int(np.count_nonzero(labelled if w is None else labelled & (w > 0)))
         tally.drifts += int(outputs[:, Output.DRIFT].sum())
         tally.spikes += int(outputs[:, Output.SPIKE].sum())
-        rows = slice(None) if labelled.all() else labelled
+        # A prediction made before anything was learned has no baselines, and is not scored.
+        scored = labelled & ~np.isnan(served[:, Output.MEAN_BASELINE])
+        rows = slice(None) if scored.all() else scored
         if tally.scored < LEAK_CHECKS[-1] and "leak" not in self.said:
             names = self.models.bank.names
             if notice := self._leak_check.watch(X[rows], y[rows], tally.scored, names):

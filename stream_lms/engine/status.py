@@ -18,6 +18,7 @@ class ModelStatus:
     weights: dict[str, float]
     intercept: float
     diagnostics: Diagnostics
+    terms: dict[str, float] = field(default_factory=dict)  # those that the model chose itself
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,16 +29,22 @@ class Status:
     predicted: int = 0
     unlabelled: int = 0  # events without a target
     missing_values: int = 0
-    spikes: int = 0  # rows the guard set aside as faults
+    spikes: int = 0  # rows that were undone as faults
     rejected: dict[str, int] = field(default_factory=dict)  # every reason, from 0
     scored: int = 0  # served predictions whose target is known
     squared_error: float = 0.0
     absolute_error: float = 0.0
     covered: int = 0  # scored targets inside their interval
     baseline_squared_error: dict[str, float] = field(default_factory=dict)  # "mean", "previous"
+    # Rows whose errors would swamp the four sums above, and which those leave out.
+    far_errors: int = 0
+    far_sums: dict[str, float] = field(default_factory=dict)  # squared, mean, previous, absolute
+    largest_errors: tuple[float, ...] = ()  # the few largest squared errors, far or not
+    other_errors: float = 0.0  # and the sum of all the others
     loss: float = float("nan")  # recent mean squared error
     drifts: int = 0
     features: int = 0
+    absent_fields: tuple[str, ...] = ()  # nearly every row had them, and the latest rows do not
     keys: int = 0
     keys_evicted: int = 0
     stages: dict[str, int] = field(default_factory=dict)  # how many models are in I, II and III

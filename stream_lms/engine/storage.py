@@ -13,7 +13,7 @@ from ..errors import SnapshotError, UserError
 from ..estimators.base import restore
 from ..snapshots import Snapshot
 from .fields import Field
-from .job import LIMITS, Job, flag
+from .job import LIMITS, Job, SettingsDiffer, flag
 from .learner import Learner
 from .models import KINDS, Note
 from .pages import Pages
@@ -22,7 +22,7 @@ from .tally import Tally
 SHARDS = "shards"  # the kind of a file that holds several engines' models side by side
 # A saved model gives these to a job that leaves them out, and the first few must not differ.
 _BINDING = ("target", "model", "key", "types", "basis")
-_INHERITED = (*_BINDING, "features", "ignore", "missing", "weight", "id")
+_INHERITED = (*_BINDING, "features", "ignore", "missing", "time_format", "weight", "id")
 
 
 def _stored(value: Any, kind: type) -> Any:
@@ -58,7 +58,7 @@ def _refuse_differences(whose: str, stored: Mapping[str, Any], job: Job) -> None
         if not agrees(name, value, getattr(job, name))
     ]
     if differences:
-        raise UserError(f"The settings differ from {whose}: {'; '.join(differences)}.")
+        raise SettingsDiffer(f"The settings differ from {whose}: {'; '.join(differences)}.")
 
 
 class Checkpoints:

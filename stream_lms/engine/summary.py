@@ -25,17 +25,19 @@ def summarise(statuses: Sequence[Status]) -> dict[str, Any]:
 
     scored = total("scored") or math.nan
     rejected = totals("rejected")
+    far = Counter(totals("far_sums"))
     summary = {
         "learned": total("learned"),
         "rejected": sum(rejected.values()),
         "rejected_by_reason": {reason: count for reason, count in rejected.items() if count},
-        "rmse": math.sqrt(total("squared_error") / scored),
-        "mae": total("absolute_error") / scored,
+        "rmse": math.sqrt((total("squared_error") + far["squared"]) / scored),
+        "mae": (total("absolute_error") + far["absolute"]) / scored,
         "baseline_rmse": {
-            name: math.sqrt(error / scored)
+            name: math.sqrt((error + far[name]) / scored)
             for name, error in totals("baseline_squared_error").items()
         },
         "coverage": total("covered") / scored,
+        "decided_by": _deciding_rows(statuses),
     }
     for name in ("predicted", "scored", "unlabelled", "missing_values", "spikes", "drifts"):
         summary[name] = total(name)
@@ -54,6 +56,23 @@ def summarise(statuses: Sequence[Status]) -> dict[str, Any]:
         summary |= {name: total(name) for name in ("keys", "keys_evicted")}
         summary["stages"] = totals("stages")
     return {name: _finite(value) for name, value in summary.items()}
+
+
+def _deciding_rows(statuses: Sequence[Status]) -> dict[str, Any] | None:
+    """The worst rows, at most one in twenty, if the RMSE is under half as large without them."""
+    scored = sum(status.scored for status in statuses)
+    largest = sorted(error for status in statuses for error in status.largest_errors)
+    others = sum(status.other_errors for status in statuses)
+    whole, found = others + sum(largest), None
+    for rows in range(1, min(len(largest), scored // 20) + 1):
+        rest = others + sum(largest[:-rows])
+        if 4 * rest < (whole if found is None else found[1]):
+            found = rows, rest
+    if found is None:
+        return None
+    rows, rest = found
+    rmse = math.sqrt(rest / (scored - rows))
+    return {"rows": rows, "share": 1 - rest / whole, "rmse_of_others": rmse}
 
 
 def _finite(value: Any) -> Any:
