@@ -10,9 +10,9 @@ from typing import Any
 from kafka import errors
 
 from stream_lms.engine.batches import Messages, Rows, Spans
-from stream_lms.engine.cells import as_texts
 from stream_lms.engine.encoding import arrow_messages, json_messages
 from stream_lms.engine.job import MESSAGE_KEY
+from stream_lms.engine.values import as_texts
 from stream_lms.errors import UserError
 from stream_lms.files.options import FileOptions
 from stream_lms.files.pacing import paced

@@ -23,6 +23,7 @@ REASONS = (
     "not_a_number",
     "not_a_time",
     "out_of_range",
+    "target_out_of_range",
     "no_key",
     "limit",
 )
@@ -52,6 +53,11 @@ class Spans:
     def __iter__(self) -> Iterator[bytes | None]:
         for start, length in zip(self.start.tolist(), self.length.tolist(), strict=True):
             yield None if length < 0 else self.data[start : start + length]
+
+    def items(self) -> list[bytes]:
+        """The byte strings, of which none is null."""
+        data, stops = self.data, (self.start + self.length).tolist()
+        return [data[start:stop] for start, stop in zip(self.start.tolist(), stops, strict=True)]
 
     def take(self, rows: Ints | slice) -> Spans:
         return Spans(self.data, self.start[rows], self.length[rows])
@@ -103,8 +109,9 @@ class Rows:
     table: pa.Table
     offset: Ints  # each row's number among the file's data rows, from 0
     rejects: Sequence[Reject] = ()  # rows the reader could not fit into the table
-    # "category" or "time", for text columns whose sample shows more than a first value would.
+    # "category", "time" or "number", where a column's sample shows more than a first value would.
     kinds: Mapping[str, str] = field(default_factory=dict)
+    first: Mapping[str, str] = field(default_factory=dict)  # "day" or "month", in a column's dates
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +126,7 @@ class Predictions:
     target: Floats  # NaN where the event had none
     key: Texts | None  # when the job has a key
     id: Texts | None  # when the job has an id field
-    row: Ints | None = None  # the place within its message, when any came from an Arrow message
+    row: Ints | None = None  # the place within its message, when any message held many rows
 
     def __len__(self) -> int:
         return len(self.offset)

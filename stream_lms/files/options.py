@@ -31,6 +31,9 @@ class FileOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     encoding: Annotated[
         str, Meta(description="Encoding of a text file, such as cp1252 or utf-16.")
     ] = "utf-8"
+    keep_order: Annotated[
+        bool, Meta(description="Read a file from its first row even if that is its newest.")
+    ] = False
 
     def __post_init__(self) -> None:
         try:

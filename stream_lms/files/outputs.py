@@ -74,7 +74,8 @@ def write_predictions(file: BinaryIO, predictions: Predictions, recorded: bool) 
         if texts is not None:
             columns[name] = _as_spreadsheet_text(pa.array(texts, pa.string()))
     for name in ("target", "prediction", "lower", "upper"):
-        columns[name] = pa.array(getattr(p, name), from_pandas=True)  # NaN becomes an empty cell
+        values = getattr(p, name)  # a bound is infinite until the model has seen an error
+        columns[name] = pa.array(values, mask=~np.isfinite(values))
     if not file.tell():
         file.write(",".join(columns).encode() + b"\n")
     csv.write_csv(pa.table(columns), file, csv.WriteOptions(include_header=False))

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,9 +23,8 @@ def part(batch: Batch, start: int, end: int) -> Batch:
     after = batch.offset[start - 1] if start else -1
     before = batch.offset[end - 1] if end < size else np.inf
     rejects = [reject for reject in batch.rejects if after < reject.offset < before]
-    return Rows(
-        batch.table.slice(start, end - start), batch.offset[start:end], rejects, batch.kinds
-    )
+    table = batch.table.slice(start, end - start)
+    return replace(batch, table=table, offset=batch.offset[start:end], rejects=rejects)
 
 
 def is_recorded(batch: Batch) -> bool:

@@ -23,8 +23,8 @@ from .options import FileOptions, ReplayOptions
 from .outputs import check_outputs, when_whole, write_predictions
 from .pacing import Batch, is_recorded, paced
 from .settings import build, refuse_unknown
-from .sources import Progress, read_batches
-from .streams import STANDARD_INPUT, Source
+from .sources import FRAME, Frame, Progress, read_batches
+from .streams import Source, shown
 
 RECENT_PREDICTIONS = 300
 KEPT_REJECTS = 100
@@ -111,8 +111,8 @@ class Watcher:
     waiting: Callable[[], None] = lambda: None
 
 
-def replay(path: Source, target: str, **options: Any) -> Replay:
-    """Learn `target` from a table, JSON Lines or a recording, as `stream-lms replay` does.
+def replay(path: Source | Frame, target: str, **options: Any) -> Replay:
+    """Learn `target` from a file, a recording or a data frame, as `stream-lms replay` does.
 
     `options` are the command's, with underscores: `model="rls", forgetting=0.99, ignore=["id"]`.
     """
@@ -123,7 +123,7 @@ def replay(path: Source, target: str, **options: Any) -> Replay:
 
 
 def play(
-    path: Source,
+    path: Source | Frame,
     job: Job,
     reading: FileOptions,
     options: ReplayOptions,
@@ -134,14 +134,15 @@ def play(
 ) -> Replay:
     """Without `keep_predictions`, only the latest are kept and memory does not grow with rows."""
     outputs = {"--predictions": options.predictions, "--save": options.save}
-    check_outputs(outputs, {"the input": path})
+    file = None if isinstance(path, Frame) else path
+    check_outputs(outputs, {"the input": file})
     check_outputs({"--predictions": options.predictions}, {"--start-from": options.start_from})
     engine = Engine(job, snapshots.read(options.start_from) if options.start_from else None)
     history = History(engine.status)
     served: list[Predictions] = []
     notices: list[str] = []
     rejects: list[Reject] = []
-    name = "standard input" if path == STANDARD_INPUT else Path(path).name
+    name = FRAME if file is None else Path(shown(file)).name
     with ExitStack() as files:
         output = options.predictions and files.enter_context(when_whole(options.predictions))
         batches = files.enter_context(

@@ -74,6 +74,8 @@ class Setting:
         if self.is_table:
             table = pairs(given) if isinstance(given, str) else dict(given)
             return {str(name): _text(value) for name, value in table.items()}
+        if isinstance(self.kinds[0], inspect.TupleType) and given is not None:
+            return list(map(float, items(given) if isinstance(given, str) else given))
         if given is None or isinstance(given, Mapping | list):
             return given
         if isinstance(self.kinds[0], inspect.StrType):
@@ -113,10 +115,10 @@ def settings_of(struct: type[msgspec.Struct]) -> tuple[Setting, ...]:
 
 
 def build(struct: type[Options], values: Mapping[str, Any]) -> Options:
-    """The struct, from those of `values` that are its fields."""
+    """The struct, from those of `values` that are its fields. None takes the default."""
     fields = {}
     for setting in settings_of(struct):
-        if setting.name in values:
+        if values.get(setting.name) is not None:
             fields[setting.name] = setting.value(values[setting.name])
         elif setting.required:
             raise UserError(f"{flag(setting.name)} is needed. {setting.description}")
@@ -162,6 +164,8 @@ def _form(kind: inspect.Type) -> str:
             return "NUMBER"
         case inspect.IntType():
             return "INTEGER"
+        case inspect.TupleType():
+            return "LOW,HIGH"
         case inspect.VarTupleType():
             return "A,B"
         case inspect.DictType(value_type=inspect.LiteralType() as choices):

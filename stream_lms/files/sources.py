@@ -2,19 +2,29 @@
 
 import re
 from collections.abc import Callable, Collection, Generator, Iterator
+from typing import Any, Protocol, runtime_checkable
 
 from .. import snapshots
 from ..engine.batches import Messages, Rows
 from ..engine.job import Job
 from ..errors import UserError
 from . import recording
-from .columns import Columns
-from .delimited import read_delimited
+from .csv import read_delimited
 from .jsonlines import read_json_lines
 from .options import FileOptions
+from .ordering import oldest_first
 from .streams import Input, Source, open_input
-from .tables import typed_rows
+from .tables import Columns, typed_rows
 
+
+@runtime_checkable
+class Frame(Protocol):
+    """A data frame of pandas, Polars or Arrow."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+FRAME = "the data frame"
 # Told the rows read so far, and the fraction of the file where that is known.
 Progress = Callable[[int, float | None], None]
 
@@ -29,7 +39,7 @@ _NOT_DATA = {
 
 
 def read_batches(
-    path: Source,
+    path: Source | Frame,
     options: FileOptions,
     progress: Progress | None = None,
     *,
@@ -40,9 +50,18 @@ def read_batches(
 
     Columns in `verbatim` stay text. With a `job`, so do its keys, ids and unused columns.
     """
+    columns = Columns(options, job, verbatim)
+    if isinstance(path, Frame):
+        from .columnar import read_frame
+
+        frame = typed_rows(read_frame(path, FRAME, columns), columns)
+        yield from frame if options.keep_order else oldest_first(frame, FRAME, job)
+        return
     with open_input(path) as source:
-        rows = 0
-        for batch in _reader(source, Columns(options, job, verbatim)):
+        rows, batches = 0, _reader(source, columns)
+        if not (options.keep_order or source.head.startswith(recording.MAGIC)):
+            batches = oldest_first(batches, source.name, job)
+        for batch in batches:
             yield batch
             rows += len(batch.offset)
             if progress is not None:
@@ -57,7 +76,7 @@ def _reader(source: Input, columns: Columns) -> Iterator[Rows | Messages]:
     if head.startswith(recording.MAGIC):
         return recording.read_recording(source)
     if head.startswith(b"PAR1\x15"):
-        from .parquet import read_parquet
+        from .columnar import read_parquet
 
         return typed_rows(read_parquet(source, columns), columns)
     named_json = re.search(r"\.(jsonl?|ndjson)(\.gz)?$", source.name, re.IGNORECASE)

@@ -34,10 +34,17 @@ class Input:
         return self.stored.tell() / self.size if self.size else None
 
 
+def shown(path: Source) -> str:
+    """A file's name as text that can be written anywhere, whatever bytes it is made of."""
+    return (
+        "standard input" if path == STANDARD_INPUT else os.fsencode(path).decode(errors="replace")
+    )
+
+
 @contextmanager
 def open_input(path: Source) -> Iterator[Input]:
     """Open a file or `-`. Faults of the file met inside the block become UserErrors."""
-    name = "standard input" if path == STANDARD_INPUT else os.fspath(path)
+    name = shown(path)
     with ExitStack() as stack:
         try:
             stored = sys.stdin.buffer if path == STANDARD_INPUT else Path(path).open("rb")  # noqa: SIM115

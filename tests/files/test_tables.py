@@ -16,9 +16,10 @@ from pyarrow import parquet
 
 from stream_lms.engine.job import Job
 from stream_lms.errors import UserError
-from stream_lms.files import streams, tables
+from stream_lms.files import streams
 from stream_lms.files.options import FileOptions
 from stream_lms.files.sources import read_batches
+from stream_lms.files.tables import rows as table_rows
 
 PLAIN = "area,town,y\n1234.5,Bath,1\n-0.25,St Ives,2\n7,None,3\n"
 EXPECTED = {"area": [1234.5, -0.25, 7], "town": ["Bath", "St Ives", "None"], "y": [1, 2, 3]}
@@ -125,6 +126,11 @@ def test_columns_name_a_headerless_file_or_replace_a_header(read):
         (["−5", "(1.5)", "2-", "１２"], [-5, -1.5, -2, 12]),
         (["$1,200.50", "-$3.00"], [1200.5, -3]),
         (["12.5 kg", "3 kg"], [12.5, 3]),
+        (["60.58K", "1.2M", "950", "-"], [60580, 1.2e6, 950, None]),
+        (["4K", "8K", "HD"], None),
+        (["1A", "2B", "3A"], None),
+        (["$5", "€6"], None),
+        (["1964-01", "1964-02"], None),
         (["45%", "7.5%"], [45, 7.5]),
         (["1 m\\E", "2 m\\E"], [1, 2]),
         (["21 °C", "-3,5 °C"], [21, -3.5]),
@@ -180,7 +186,7 @@ def test_another_column_settles_the_decimal_mark(read):
 def test_later_rows_settle_the_date_order_within_a_bound(read, small_blocks, monkeypatch):
     content = column_file(["01/02/2024"] * 200 + ["13/02/2024"])
     assert read(content)[0]["x"] == ["2024-02-01"] * 200 + ["2024-02-13"]
-    monkeypatch.setattr(tables, "LOOK_AHEAD_BYTES", 500)
+    monkeypatch.setattr(table_rows, "LOOK_AHEAD_BYTES", 500)
     with pytest.raises(UserError, match="--date-order"):
         read(content)
 
@@ -202,14 +208,18 @@ def test_a_column_may_show_its_kind_late(read, small_blocks, first, later, value
 
 
 @pytest.mark.parametrize("at", [0, 150, 299])
-@pytest.mark.parametrize(
-    ("line", "reason"), [("oops,1", "not_a_number"), ("1,2,3", "malformed"), ("1", "malformed")]
-)
-def test_a_bad_row_is_rejected_alone(read, small_blocks, at, line, reason):
+@pytest.mark.parametrize("line", ["1,2,3", "1"])
+def test_a_bad_row_is_rejected_alone(read, small_blocks, at, line):
     lines = [line if row == at else f"{row},1" for row in range(300)]
     columns, numbers, rejects = read("x,y\n" + "\n\n".join(lines))
     assert columns["x"] == numbers == [row for row in range(300) if row != at]
-    assert rejects == [(at, reason)]
+    assert rejects == [(at, "malformed")]
+
+
+@pytest.mark.parametrize("at", [0, 150, 299])
+def test_text_among_numbers_is_passed_on_as_a_message_would_hold_it(read, small_blocks, at):
+    cells = ["oops" if row == at else row for row in range(300)]
+    assert read(column_file(cells)) == ({"x": cells, "y": [1] * 300}, list(range(300)), [])
 
 
 def test_a_bad_cell_in_an_unused_column_rejects_nothing(read):

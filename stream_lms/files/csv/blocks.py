@@ -7,22 +7,22 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from ..errors import UserError
-from .columns import Columns
+from ...engine.values.numbers import DecimalMark
+from ...errors import UserError
+from ..streams import Input, line_blocks
+from ..tables import Block, Columns
 from .layout import Layout, find_layout
-from .numbers import MARKS
-from .options import DecimalMark
-from .streams import Input, line_blocks
-from .tables import Cells
 
+MARKS: dict[DecimalMark, str] = {"point": ".", "comma": ","}
 PARSERS = 2
 BLOCKS_AHEAD = 4
 
 
-def read_delimited(source: Input, columns: Columns) -> Iterator[Cells]:
+def read_delimited(source: Input, columns: Columns) -> Iterator[Block]:
     blocks = _read_ahead(line_blocks(source, columns.options.encoding, table=True))
     first = next(blocks, b"")
     layout = find_layout(first, source.name, columns.options, columns.named)
@@ -32,7 +32,7 @@ def read_delimited(source: Input, columns: Columns) -> Iterator[Cells]:
     # The first block is read as text. It shows which columns the rest can parse as numbers.
     yield replace(_parse(first[layout.data_start :], layout, [], "point", []), last=not second)
     with ThreadPoolExecutor(PARSERS, thread_name_prefix="csv") as pool:
-        coming: deque[Future[Cells]] = deque()
+        coming: deque[Future[Block]] = deque()
         block = second
         while block or coming:
             while block and len(coming) < BLOCKS_AHEAD:
@@ -55,7 +55,7 @@ def _read_ahead(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 def _parse(
     block: bytes, layout: Layout, numeric: list[str], mark: DecimalMark, missing: list[str]
-) -> Cells:
+) -> Block:
     """Parse the numeric columns at once if every cell allows it; otherwise leave all as text."""
     if layout.spaced_quotes:
         separator = layout.separator.encode()
@@ -63,17 +63,55 @@ def _parse(
     if numeric:
         with suppress(pa.ArrowInvalid):
             types = dict.fromkeys(numeric, pa.float64())
-            return Cells(_read(block, layout, types, None, MARKS[mark], missing))
+            return Block(_read(block, layout, types, None, MARKS[mark], missing))
     block.decode()  # raises the error that names the encoding
-    ragged: dict[int, str] = {}
+    _refuse_open_quote(block, layout.separator)
+    ragged: dict[int, csv.InvalidRow] = {}
 
     def set_aside(row: csv.InvalidRow) -> str:
-        fault = f"{row.actual_columns} fields instead of {row.expected_columns}: {row.text[:80]!r}"
-        ragged[row.number - 1] = fault if row.text.strip(f'{layout.separator}" \t') else ""
+        ragged[row.number - 1] = row
         return "skip"
 
-    _refuse_open_quote(block, layout.separator)
-    return Cells(_read(block or b"\n", layout, {}, set_aside, ".", []), ragged)
+    cells = _read(block or b"\n", layout, {}, set_aside, ".", [])
+    faults = {at: _fault(row, layout.separator) for at, row in ragged.items()}
+    short = {at: row for at, row in ragged.items() if faults[at] and _may_omit_cells(row)}
+    # One short row among numbers may as well have lost a cell in its middle, or been cut off.
+    if not (len(short) > 1 or (short and layout.ends_in_text and block.endswith((b"\n", b"\r")))):
+        return Block(cells, faults)
+    return _with_short_rows(Block(cells, faults), short, layout)
+
+
+def _fault(row: csv.InvalidRow, separator: str) -> str:
+    """Nothing for a row that is empty."""
+    fault = f"{row.actual_columns} fields instead of {row.expected_columns}: {row.text[:80]!r}"
+    return fault if row.text.strip(f'{separator}" \t') else ""
+
+
+def _may_omit_cells(row: csv.InvalidRow) -> bool:
+    """A footnote, with its one cell, is no such row."""
+    return bool(row.expected_columns / 2 <= row.actual_columns < row.expected_columns)
+
+
+def _with_short_rows(block: Block, short: dict[int, csv.InvalidRow], layout: Layout) -> Block:
+    """Put back, in their places, the rows that leave out empty cells at their end."""
+    lines = (
+        f"{row.text}{layout.separator * (row.expected_columns - row.actual_columns)}\n"
+        for row in short.values()
+    )
+    try:
+        padded = _read("".join(lines).encode(), layout, {}, None, ".", [])
+    except pa.ArrowInvalid:
+        return block
+    whole = np.delete(np.arange(len(block) + len(block.ragged)), list(block.ragged))
+    order = np.argsort(np.append(whole, list(short)))
+    return Block(
+        {
+            name: pa.concat_arrays([c, padded[name]]).take(order)
+            for name, c in block.columns.items()
+        },
+        {at: fault for at, fault in block.ragged.items() if at not in short},
+        short_row=next(iter(short.values())).text[:60],
+    )
 
 
 def _read(

@@ -1,27 +1,28 @@
-"""Parquet, a batch at a time."""
+"""Tables whose columns have types already: Parquet files and data frames."""
 
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet, types
 
 from ..errors import UserError
-from .columns import Columns
-from .layout import spelt_as
 from .streams import Input
-from .tables import Cells
+from .tables import Block, Columns
+from .tables.columns import spelt_as
 
 log = logging.getLogger("stream_lms.files")
 
 BATCH_CELLS = 2**18
 
 
-def read_parquet(source: Input, columns: Columns) -> Iterator[Cells]:
+def read_parquet(source: Input, columns: Columns) -> Iterator[Block]:
     with ExitStack() as stack:
         stream = source.stream
         if source.size is None or stream is not source.stored:
@@ -30,21 +31,39 @@ def read_parquet(source: Input, columns: Columns) -> Iterator[Cells]:
             shutil.copyfileobj(source.stream, stream)
         try:
             file = parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
-            fields = _usable_fields(file.schema_arrow)
-            if not fields:
-                raise UserError(f"{source.name} has no column of numbers, text or times.")
-            names = spelt_as(fields, columns.named)
-            size = BATCH_CELLS // len(fields) + 1
-            for batch in file.iter_batches(size, use_threads=False):
-                table = _flattened(pa.Table.from_batches([batch]))
-                yield Cells(
-                    {
-                        name: _plain(table[field].combine_chunks(), name in columns.verbatim)
-                        for field, name in zip(fields, names, strict=True)
-                    }
-                )
+            batches = partial(file.iter_batches, use_threads=False)
+            yield from _blocks(file.schema_arrow, batches, source.name, columns)
         except (pa.ArrowException, OSError, KeyError) as error:
             raise UserError(f"{source.name} is not a readable Parquet file: {error}") from None
+
+
+def read_frame(frame: Any, name: str, columns: Columns) -> Iterator[Block]:
+    """Any frame that gives an Arrow stream, as those of pandas, Polars and Arrow do."""
+    try:
+        table = pa.table(frame)
+    except (pa.ArrowException, ValueError, TypeError) as error:
+        raise UserError(f"Cannot read {name}: {error}") from None
+    return _blocks(table.schema, table.to_batches, name, columns)
+
+
+def _blocks(
+    schema: pa.Schema,
+    batches: Callable[[int], Iterable[pa.RecordBatch]],
+    origin: str,
+    columns: Columns,
+) -> Iterator[Block]:
+    fields = _usable_fields(schema)
+    if not fields:
+        raise UserError(f"{origin} has no column of numbers, text or times.")
+    names = spelt_as(fields, columns.named)
+    for batch in batches(BATCH_CELLS // len(fields) + 1):
+        table = _flattened(pa.Table.from_batches([batch]))
+        yield Block(
+            {
+                name: _plain(table[field].combine_chunks(), name in columns.verbatim)
+                for field, name in zip(fields, names, strict=True)
+            }
+        )
 
 
 def _flattened(table: pa.Table) -> pa.Table:
@@ -59,8 +78,8 @@ def _usable_fields(schema: pa.Schema) -> list[str]:
     for field in _flattened(schema.empty_table()).schema:
         if types.is_nested(field.type) or "binary" in str(field.type):
             log.info("Left out column %r: it holds %s.", field.name, field.type)
-        elif not field.name.startswith("__index_level_"):  # pandas' unnamed row labels
-            usable.append(field.name)
+        elif types.is_temporal(field.type) or not field.name.startswith("__index_level_"):
+            usable.append(field.name)  # pandas' unnamed index counts only if it holds times
     return usable
 
 

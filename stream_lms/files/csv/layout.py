@@ -3,15 +3,19 @@
 import csv
 import logging
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, islice, takewhile
+from math import isnan
 
-from ..errors import UserError
-from .numbers import MISSING_WORDS, looks_numeric
-from .options import FileOptions
+from ...engine.values import Word
+from ...engine.values.scalars import shared_scalars
+from ...engine.values.times import DATE_AND_TIME
+from ...errors import UserError
+from ..options import FileOptions
+from ..tables.columns import MISSING_WORDS, comparable, spelt_as
+from ..tables.numbers import looks_numeric
 
 log = logging.getLogger("stream_lms.files")
 
@@ -28,6 +32,7 @@ class Layout:
     names: list[str | None]  # one for each field of a row; None for a field to drop
     data_start: int  # in bytes
     spaced_quotes: bool  # as in `1, "a, b"`
+    ends_in_text: bool  # the last column is one of words, after one of numbers
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,18 +40,6 @@ class _Record:
     cells: list[str]
     start: int  # in bytes
     end: int
-
-
-def comparable(name: str) -> str:
-    """A column name without the differences that a person would not count."""
-    return unicodedata.normalize("NFKC", name).strip().casefold()
-
-
-def spelt_as(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
-    """`names`, with each that differs from a wanted name only in case spelt as that name."""
-    counts = Counter(map(comparable, names))
-    spellings = {comparable(name): name for name in wanted if name not in names}
-    return [spellings.get(comparable(n), n) if counts[comparable(n)] == 1 else n for n in names]
 
 
 def find_layout(block: bytes, file: str, options: FileOptions, wanted: Sequence[str]) -> Layout:
@@ -72,11 +65,17 @@ def find_layout(block: bytes, file: str, options: FileOptions, wanted: Sequence[
     else:
         last = next(record for record in reversed(records) if record.cells is body[-1])
         row_names = [""] * _has_row_names(header.cells, body, block[last.start : last.end])
+        body = _with_omitted_cells(body, header.cells, records, wanted[:1])
         names = _names(row_names + spelt_as(header.cells, wanted), body, f"The header of {file}")
     if first is not records[0]:
         log.info("Skipped what stands above the table, from %s.", _shown(records[0].cells))
     spaced = any(re.search(rb'%s +"[^"\r\n]+"' % re.escape(separator.encode()), x) for x in lines)
-    return Layout(separator, names, header.end if header else first.start, spaced)
+    *_, before, final = [
+        False,
+        *(any(map(looks_numeric, cells)) for cells in zip(*body, strict=True)),
+    ]
+    start = header.end if header else first.start
+    return Layout(separator, names, start, spaced, ends_in_text=bool(before and not final))
 
 
 def _shown(cells: list[str]) -> str:
@@ -171,6 +170,22 @@ def _has_row_names(header: list[str], body: list[list[str]], last_line: bytes) -
     return not header[-1] or any(row[-1] for row in body) or bool(quoted_as_r_does)
 
 
+def _with_omitted_cells(
+    body: list[list[str]], header: list[str], records: list[_Record], target: Sequence[str]
+) -> list[list[str]]:
+    """The rows as wide as the header, if most of them leave out last cells that are empty."""
+    omitted = header[len(body[0]) :]
+    some_are_whole = sum(len(record.cells) == len(header) for record in records) > 1
+    one_spare = len(omitted) == 1 and comparable(omitted[0]) not in map(comparable, target)
+    return [row + [""] * len(omitted) for row in body] if some_are_whole or one_spare else body
+
+
+def _is_time(cell: str) -> bool:
+    word = shared_scalars((), None).read(cell)
+    timed = isinstance(word, Word) and not (isnan(word.time) and isnan(word.time_month_first))
+    return timed or DATE_AND_TIME.match(cell) is not None
+
+
 def _starts_with_labels(body: list[list[str]]) -> bool:
     return len({row[0] for row in body} - {""}) == len(body)
 
@@ -194,7 +209,7 @@ def _names(header: list[str], body: list[list[str]], origin: str) -> list[str | 
             "Give each column its own name, in the file or with --columns."
         )
     names = [name or (f"column {i + 1}" if filled[i] else None) for i, name in enumerate(header)]
-    if not header[0] and _starts_with_labels(body):
+    if not header[0] and _starts_with_labels(body) and not _is_time(body[0][0]):
         log.info("Left out the first column: it has no name, so it holds row names.")
         names[0] = None
     return names

@@ -1,30 +1,54 @@
 """Deciding what each column of text cells holds, and converting it."""
 
 import logging
-from collections.abc import Collection
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from math import isnan
 from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..engine.job import Job
-from ..engine.reading import too_many_columns
-from ..engine.times import readings
+from ...engine.job import Job
+from ...engine.values import Word, too_many_columns
+from ...engine.values.numbers import DecimalMark
+from ...engine.values.scalars import BLANKS, NESTED, shared_scalars
+from ...engine.values.times import DateOrder
+from ..options import FileOptions
 from . import dates, numbers
-from .options import DateOrder, DecimalMark, FileOptions
 
 log = logging.getLogger("stream_lms.files")
 
 SAMPLE_CELLS = 1000
+# The usual spellings of what `BLANKS` holds. A rarer one is left for the engine to read.
+MISSING_WORDS = frozenset(
+    spelling
+    for word in {*BLANKS, "", ".", "NaN", "NaT"} - {NESTED}
+    for spelling in (word, word.upper(), word.title())
+)
 Kind = Literal["unknown", "number", "flag", "date", "text", "unused"]
+
+
+def comparable(name: str) -> str:
+    """A column name without the differences that a person would not count."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def spelt_as(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """`names`, with each that differs from a wanted name only in case spelt as that name."""
+    counts = Counter(map(comparable, names))
+    spellings = {comparable(name): name for name in wanted if name not in names}
+    return [spellings.get(comparable(n), n) if counts[comparable(n)] == 1 else n for n in names]
 
 
 @dataclass(slots=True)
 class Column:
     name: str
     kind: Kind = "unknown"
-    unit: numbers.Unit = field(default_factory=numbers.Unit)
+    unit: str = ""  # what follows every number, such as " kg"
+    plain: bool = False  # its numbers are written as programs write them
     mark: DecimalMark | None = None
     order: DateOrder | None = None
     doubtful: list[str] = field(default_factory=list)  # cells that could be read two ways
@@ -40,10 +64,11 @@ class Columns:
         if job is not None:
             categories = (name for name, kind in job.types.items() if kind == "category")
             self.verbatim.update(filter(None, (job.key, job.id)), categories)
-        self.missing_words = [*numbers.MISSING_WORDS, *options.missing]
+        self.missing_words = [*MISSING_WORDS, *options.missing]
+        self._scalars = shared_scalars(options.missing, job.time_format if job else None)
         # What 1.234 means when no cell says; None where decimal commas are usual.
         self.usual_mark: DecimalMark | None = "point"
-        self.text_kinds: dict[str, str] = {}  # for `Rows.kinds`
+        self.kinds: dict[str, str] = {}  # for `Rows.kinds`
         self._columns: dict[str, Column] = {}
 
     @property
@@ -71,13 +96,19 @@ class Columns:
         marks = {column.mark for column in self._columns.values() if column.mark}
         return marks.pop() if len(marks) == 1 else None
 
+    def first_in_dates(self) -> dict[str, str]:
+        """For `Rows.first`."""
+        first = {"dmy": "day", "mdy": "month"}
+        dated = (column for column in self._columns.values() if column.kind == "date")
+        return {column.name: first[column.order] for column in dated if column.order in first}
+
     def plain_numbers(self) -> tuple[list[str], DecimalMark]:
         """The columns that the CSV reader may parse by itself, and their decimal mark."""
         mark = self.mark or self.usual_mark
         plain = [
             column.name
             for column in self._columns.values()
-            if column.kind == "number" and not str(column.unit) and column.mark in (mark, None)
+            if column.plain and column.mark in (mark, None)
         ]
         return (plain, mark) if mark and not self.doubt() else ([], "point")
 
@@ -143,6 +174,8 @@ class Columns:
                 return _without(cells, ["", *self.options.missing]), None
         if values.null_count == cells.null_count:
             return values, None
+        if column.kind == "number":
+            self.kinds.setdefault(name, "number")
         return values, pc.and_(cells.is_valid(), values.is_null())
 
     def _present(self, cells: pa.Array) -> pa.Array:
@@ -159,9 +192,10 @@ class Columns:
     def _classify(self, column: Column, sample: pa.Array) -> None:
         if not len(sample):
             return
-        unit = numbers.unit_of(sample)
+        cells: list[str] = sample.to_pylist()
+        unit, pattern = numbers.unit_of(cells), self._scalars.pattern
         if self.job and self.job.types.get(column.name) == "number":
-            column.kind, column.unit = "number", unit or numbers.Unit()
+            column.kind, column.unit = "number", unit or ""
         elif 2 * pc.match_substring_regex(sample, r"^\d{16,}$").true_count > len(sample):
             column.kind = "text"  # identifiers, which a float would round into one another
         elif unit is not None:
@@ -169,19 +203,23 @@ class Columns:
         elif not pc.match_substring_regex(sample, "(?i)^(true|false)$").false_count:
             column.kind = "flag"
         else:
-            column.kind = "date" if dates.needs_respelling(sample) else "text"
-            if kind := "time" if column.kind == "date" else _text_kind(sample.to_pylist()):
-                self.text_kinds[column.name] = kind
-        if unit_text := str(column.unit):
-            log.info("Reading column %r as numbers, without the unit %r.", column.name, unit_text)
+            patterned = pattern and 2 * sum(not isnan(pattern.read(c)) for c in cells) > len(cells)
+            column.kind = "date" if not patterned and dates.needs_respelling(sample) else "text"
+            if kind := "time" if column.kind == "date" else self._text_kind(cells):
+                self.kinds[column.name] = kind
+        if column.kind == "number":
+            column.plain = not pc.match_substring_regex(sample, r"[^-+.,\deE]").true_count
+        if column.unit:
+            unit = column.unit.strip()
+            log.info("Reading column %r as numbers, without the unit %r.", column.name, unit)
 
-
-def _text_kind(sample: list[str]) -> str | None:
-    """What most of these cells are, so that an odd first one does not decide for them all."""
-    if 2 * sum(any(readings(cell)) for cell in sample) > len(sample):
-        return "time"
-    flags = sum(cell.lower() in ("true", "false") for cell in sample)
-    return "category" if 2 * flags <= len(sample) else None
+    def _text_kind(self, sample: list[str]) -> str | None:
+        """What most of these cells are, so that an odd first one does not decide for them all."""
+        words = [word for word in map(self._scalars.read, sample) if isinstance(word, Word)]
+        if 2 * sum(not (isnan(w.time) and isnan(w.time_month_first)) for w in words) > len(sample):
+            return "time"
+        flags = sum(cell.lower() in ("true", "false") for cell in sample)
+        return "category" if 2 * flags <= len(sample) else None
 
 
 def _without(cells: pa.Array, words: list[str]) -> pa.Array:

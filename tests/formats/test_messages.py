@@ -33,7 +33,7 @@ BAD = {
     "binary": (b"\x00\xfe\x01", "malformed"),
     "cut short": (b'{"a": 1, "y"', "malformed"),
     "two objects": (b'{"a": 1, "y": 1}\n{"a": 2, "y": 2}', "malformed"),
-    "a list": (b'[{"a": 1, "y": 1}]', "malformed"),
+    "a list of numbers": (b"[1, 1]", "malformed"),
     "bad UTF-8": (b'{"a": 1, "c": "\xff", "y": 1}', "malformed"),
     "a lone surrogate": (b'{"a": NaN, "c": "\\ud800", "y": 1}', "malformed"),
     "endless nesting": (b'{"c":' + b"[" * 4000 + b"]" * 4000 + b"}", "malformed"),

@@ -6,16 +6,17 @@ from typing import get_args
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..engine.times import DATE_AND_TIME, date_parts, iso_date, iso_time
-from .options import DateOrder
+from ...engine.values.times import DATE_AND_TIME, DateOrder, date_parts, iso_date, iso_time
 
 _DATE_AND_TIME = DATE_AND_TIME.pattern
-_ISO = r"^\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[-+:.\dZ]*)?$"
+_ISO = r"^\d{4}-\d\d(?:-\d\d(?:[T ]\d\d:\d\d[-+:.\dZ]*)?)?$"
 _ORDERS: tuple[DateOrder, ...] = get_args(DateOrder)
 
 
 def needs_respelling(sample: pa.Array) -> bool:
     """Whether most cells are dates, and not all of those are ISO already."""
+    if not pc.match_substring_regex(sample, _ISO).false_count:
+        return False
     dates = pc.extract_regex(sample, _DATE_AND_TIME).drop_null().field("date").to_pylist()
     real = sum(any(iso_date(date, order) for order in _ORDERS) for date in dates)
     return 2 * real > len(sample) and pc.match_substring_regex(sample, _ISO).true_count < real
@@ -42,7 +43,7 @@ def order_evidence(cells: pa.Array) -> tuple[DateOrder | None, list[str]]:
 
 
 def respell(cells: pa.Array, order: DateOrder) -> pa.Array:
-    """ISO text. A cell that is no date stays as it is, for the engine to reject."""
+    """ISO text. A cell that is no date stays as it is, for the engine to name."""
     parts = pc.extract_regex(cells, _DATE_AND_TIME)
     date = _map_distinct(pc.struct_field(parts, "date"), lambda text: iso_date(text, order))
     time = _map_distinct(pc.struct_field(parts, "time"), iso_time)

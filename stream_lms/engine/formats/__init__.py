@@ -1,0 +1,5 @@
+"""Message formats: bytes to `Cells`."""
+
+from .decoder import Decoder
+
+__all__ = ["Decoder"]
