@@ -26,6 +26,7 @@ REASONS = (
     "target_out_of_range",
     "no_key",
     "limit",
+    "failed",
 )
 
 

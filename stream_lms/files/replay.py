@@ -89,11 +89,12 @@ class Replay:
     @property
     def loss_curve(self) -> list[tuple[int, float]]:
         """Rows learned, and the mean squared error since the point before."""
-        return [
-            (now.learned, (now.squared_error - then.squared_error) / (now.scored - then.scored))
-            for then, now in zip([Status(), *self.history], self.history, strict=False)
-            if now.scored > then.scored
-        ]
+        curve = []
+        for then, now in zip([Status(), *self.history], self.history, strict=False):
+            far = now.far_sums.get("squared", 0) - then.far_sums.get("squared", 0)
+            if rows := now.scored - then.scored:
+                curve.append((now.learned, (now.squared_error - then.squared_error + far) / rows))
+        return curve
 
     @property
     def stage_history(self) -> list[tuple[int, str | None]]:

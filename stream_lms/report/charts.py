@@ -90,7 +90,8 @@ def predictions(recent: Predictions, most: int) -> Markup | None:
         return None
     # Early intervals can be enormous: they may run off the chart, but a typical one sets its scale.
     widths = columns[3] - columns[2]
-    reach = 0.75 * np.median(np.append(widths[np.isfinite(widths)], 0))
+    bounded = np.isfinite(widths)  # not so until the model has seen an error
+    reach = 0.75 * np.median(np.append(widths[bounded], 0))
     figure = Figure(figsize=(WIDE[0], 3.8), layout="constrained")
     above, below = map(_plain, figure.subplots(2, sharex=True, height_ratios=(2, 1)))
     for axes, (prediction, target, *interval) in ((above, columns), (below, columns - columns[0])):
@@ -100,7 +101,8 @@ def predictions(recent: Predictions, most: int) -> Markup | None:
         low, high = axes.set_ylim(
             min(low, prediction.min() - reach), max(high, prediction.max() + reach)
         )
-        axes.fill_between(events, *np.clip(interval, low, high), color=COLOURS["interval"], lw=0)
+        lower, upper = np.clip(interval, low, high)
+        axes.fill_between(events, lower, upper, where=bounded, color=COLOURS["interval"], lw=0)
     below.set_xlabel(f"the last {events.size} events")
     below.set_ylabel("error")
     return _svg(below)

@@ -26,7 +26,7 @@ class Curves:
     def since_start(cls, history: Sequence[Status]) -> Self:
         """A run that starts from a saved model inherits its samples and drifts, but no scores."""
         first = history[0]
-        inherited = max(first.learned - first.scored, 0)
+        inherited = max(first.learned - max(first.scored, first.predicted), 0)
         return cls([Status(learned=inherited, drifts=first.drifts if inherited else 0), *history])
 
     def of(self, read: Callable[[Status], float]) -> Floats:
@@ -43,13 +43,16 @@ class Curves:
     def rmse(self, baseline: str | None = None) -> Floats:
         """Over a trailing window, for the model or for a baseline."""
         scored = self.of(lambda status: status.scored)
-        total = self.of(
+        ordinary = self.of(
             lambda s: s.baseline_squared_error.get(baseline, 0) if baseline else s.squared_error
         )
+        far = self.of(lambda status: status.far_sums.get(baseline or "squared", 0))
         window = max(SHORTEST_WINDOW, scored.max(initial=0) / WINDOWS_IN_A_RUN)
         start = np.maximum(np.searchsorted(scored, scored - window, side="right") - 1, 0)
         with np.errstate(invalid="ignore", divide="ignore"):
-            return np.sqrt((total - total[start]) / (scored - scored[start]))
+            # Apart, so that one far row does not swamp the windows after it.
+            total = (ordinary - ordinary[start]) + (far - far[start])
+            return np.sqrt(total / (scored - scored[start]))
 
     def stages(self) -> list[tuple[str, int, int]]:
         """Each stretch in one stage, with the samples at which it began and ended."""

@@ -15,7 +15,6 @@ from markupsafe import Markup
 
 from ..engine.batches import Caution
 from ..engine.status import ModelStatus
-from ..engine.summary import summarise
 from . import BASIS_OPTIONS, STAGE_MEANINGS, charts
 from .curves import Curves
 
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
 MOST_WEIGHTS = 1000
 MOST_SPARKLINES = 50
 PREDICTIONS_SHOWN = 150
+BASELINES = {"mean": "the running mean", "previous": "the previous target"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,9 @@ def render(replay: Replay) -> str:
     templates.filters["count"] = "{:,}".format
     return templates.get_template("page.html").render(
         replay=replay,
-        summary=summarise([replay.status]),
+        summary=replay.summary,
+        verdict=_verdict(replay.summary),
+        baselines=BASELINES,
         cautions=[notice for notice in replay.notices if isinstance(notice, Caution)],
         basis_options=BASIS_OPTIONS,
         meanings=STAGE_MEANINGS,
@@ -64,6 +66,21 @@ def render(replay: Replay) -> str:
         predictions=charts.predictions(replay.recent, PREDICTIONS_SHOWN),
         **({} if busiest is None else _about_model(curves, busiest)),
     )
+
+
+def _verdict(summary: dict[str, Any]) -> str:
+    """How the model compares with the better of the baselines."""
+    rmse = summary["rmse"]
+    known = {name: error for name, error in summary["baseline_rmse"].items() if error is not None}
+    if rmse is None or not known:
+        return "No prediction has been scored yet."
+    name = min(known, key=known.__getitem__)
+    best, baseline = known[name], f"{BASELINES[name]}, the better baseline"
+    if abs(rmse - best) <= 0.01 * best:
+        return f"The model does as well as {baseline}, and no better."
+    if rmse < best:
+        return f"The model beats {baseline}: its RMSE is {min(1 - rmse / best, 0.99):.0%} lower."
+    return f"The model loses to {baseline}: RMSE {charts.number(rmse)} to {charts.number(best)}."
 
 
 def _about_model(curves: Curves, model: ModelStatus) -> dict[str, Any]:

@@ -92,6 +92,28 @@ def test_a_leak_is_told_before_the_figures_that_it_flatters(report):
     assert texts("body")[0].count("Possible leak") == 1
 
 
+def test_the_verdict_comes_first_and_in_words(report):
+    assert report(line(500))("main > :first-child")[0].startswith(
+        "The model beats the running mean"
+    )
+    walk = np.random.default_rng(0).normal(size=500).cumsum().tolist()
+    texts = report([{"a": n % 2, "y": y} for n, y in enumerate(walk)], model="rls")
+    assert texts("#verdict")[0].startswith("The model loses to the previous target")
+    assert len(set(texts("dt"))) == len(texts("dt"))
+
+
+def test_a_row_that_decides_the_score_is_pointed_out(report):
+    rows = [row | {"y": 4294967295} if n == 400 else row for n, row in enumerate(line(401))]
+    assert "up 100% of the squared error" in report(rows)("#verdict")[0]
+
+
+def test_no_interval_is_drawn_before_there_is_one(report, browser):
+    report(line(10))
+    band = browser.find_element(By.CSS_SELECTOR, "#predictions svg [style*='#c3dcf2']")
+    line_ = browser.find_element(By.CSS_SELECTOR, "#predictions svg [style*='#0b4f8a']")
+    assert band.rect["x"] > line_.rect["x"] + line_.rect["width"] / 10
+
+
 def test_a_curve_gets_options_to_type(report):
     texts = report([row | {"y": row["y"] + row["a"] ** 2} for row in line(3000)])
     assert texts("#advice bdi") == ["a"]
