@@ -16,7 +16,7 @@ import polars as pl
 from .results import Comparison, Timing
 from .timing import race, stream
 
-ROWS, MIXED_ROWS = 5_000_000, 200_000
+ROWS, MIXED_ROWS, FLIGHT_ROWS = 5_000_000, 200_000, 2_000_000
 STREAM_LMS = str(Path(sys.executable).with_name("stream-lms"))
 
 RIVER_ON_MIXED_COLUMNS = """
@@ -83,6 +83,37 @@ def mixed_columns(folder: Path) -> Iterator[Comparison]:
     yield Comparison(interface, "--model lms", "River scaler + regression", *seconds)
 
 
+def flight_records(folder: Path) -> Iterator[Comparison]:
+    """Two numbers, a time and four categories. Vowpal Wabbit gets the hour and weekday made."""
+    random, rows = np.random.default_rng(0), FLIGHT_ROWS
+    sizes = {"carrier": 16, "origin": 3, "dest": 96, "tailnum": 3600}
+    codes = {name: random.integers(size, size=rows) for name, size in sizes.items()}
+    X, y = stream(rows, 2)
+    y = y + sum(random.normal(size=sizes[name])[code] for name, code in codes.items())
+    table = pl.DataFrame(
+        {
+            "departed": np.datetime64("2013-01-01", "ms") + 30_000 * np.arange(rows),
+            **{
+                name: np.char.add(name[0].upper(), code.astype(str)) for name, code in codes.items()
+            },
+            **{"distance": X[:, 0].round(2), "delay": X[:, 1].round(2), "y": y.round(2)},
+        }
+    )
+    csv, text = folder / "flights.csv", folder / "flights.vw"
+    table.write_csv(csv, datetime_format="%Y-%m-%d %H:%M:%S")
+    numbers = [pl.format(f"{name}:{{}}", name) for name in ("distance", "delay")]
+    clock = pl.col("departed").dt.strftime("hour%H day%u")
+    line = pl.concat_str("y", pl.lit("|"), *numbers, *sizes, clock, separator=" ")
+    table.select(line).write_csv(text, include_header=False)
+    wabbit = _process(sys.executable, "-m", "vowpalwabbit", "--data", text, "--quiet")
+    (lms, default, peer), _ = race(
+        _replay(csv, "--model", "lms"), _replay(csv), wabbit, rows=rows, rounds=2
+    )
+    interface = "replay, 2M flight-like records, whole process"
+    yield Comparison(interface, "--model lms", "Vowpal Wabbit", lms, peer)
+    yield Comparison(interface, "default model", "Vowpal Wabbit", default, peer)
+
+
 def starting(folder: Path) -> Iterator[Timing]:
     path = folder / "small.csv"
     _table(1000).write_csv(path)
@@ -95,5 +126,5 @@ def starting(folder: Path) -> Iterator[Timing]:
 
 def run() -> Iterator[Comparison | Timing]:
     with tempfile.TemporaryDirectory() as folder:
-        for benchmark in (starting, large_file, mixed_columns):
+        for benchmark in (starting, large_file, mixed_columns, flight_records):
             yield from benchmark(Path(folder))

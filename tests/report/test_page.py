@@ -9,7 +9,8 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 import stream_lms
-from stream_lms.report import write_report
+from stream_lms.engine.batches import Predictions
+from stream_lms.report import charts, write_report
 from tests.tools import require
 
 AWKWARD = ["<script>document.title='run'</script>", "=1+1", 'a"b\\c', "$\\frac{$ 温度", "{{ 7*7 }}"]
@@ -107,11 +108,13 @@ def test_a_row_that_decides_the_score_is_pointed_out(report):
     assert "up 100% of the squared error" in report(rows)("#verdict")[0]
 
 
-def test_no_interval_is_drawn_before_there_is_one(report, browser):
-    report(line(10))
-    band = browser.find_element(By.CSS_SELECTOR, "#predictions svg [style*='#c3dcf2']")
-    line_ = browser.find_element(By.CSS_SELECTOR, "#predictions svg [style*='#0b4f8a']")
-    assert band.rect["x"] > line_.rect["x"] + line_.rect["width"] / 10
+def test_no_interval_is_drawn_before_there_is_one():
+    def drawing(first_reach):
+        y, reach = np.arange(9.0), np.array([first_reach] * 3 + [1.0] * 6)
+        with charts.own_style():
+            return charts.predictions(Predictions(y, y, y, y - reach, y + reach, y, None, None), 9)
+
+    assert drawing(np.inf) == drawing(np.nan) != drawing(1e9)
 
 
 def test_a_curve_gets_options_to_type(report):
