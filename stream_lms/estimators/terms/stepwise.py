@@ -13,7 +13,7 @@ from .window import Window
 
 LEAST_GAIN = 0.003  # of the squared error, for a term to be worth its cost
 RIDGE = 1.0  # rows that say that a term's weight is 0
-FURTHER_EVIDENCE = 8.0  # a squared t statistic, for terms after the first
+FURTHER_EVIDENCE = 8.0  # a squared t statistic, for a term at lags that others read already
 PATIENCE = 8  # candidates that may fail the test before a round ends
 ROUNDING = 1e-10  # of a column's sum of squares
 
@@ -66,7 +66,8 @@ class Stepwise:
                 break
             self.on_offer[best] = False
             residual = self.residual() if residual is None else residual
-            needed = FURTHER_EVIDENCE if count else first_evidence
+            is_familiar = _lags([self.all[best]]) <= _lags(self.terms)
+            needed = FURTHER_EVIDENCE if is_familiar else first_evidence
             if _evidence(self.residual(best) * residual) > needed:
                 self._toggle(best)
                 added, residual = True, None
@@ -84,6 +85,10 @@ class Stepwise:
     def _toggle(self, k: int) -> None:
         sweep(self.gram, k, -1.0 if self.inside[k] else 1.0)
         self.inside[k] = not self.inside[k]
+
+
+def _lags(terms: Sequence[Term]) -> set[int]:
+    return {factor.lag for term in terms for factor in term}
 
 
 def _evidence(products: Floats) -> float:
