@@ -213,15 +213,7 @@ class Reader:
 
     def _add_times(self, name: str, numbers: Floats, words: dict[str, Words]) -> None:
         """Give a field's numbers their readings as times."""
-        time = times.unix_seconds(numbers)
-        others = (numbers == numbers) & ~(times.surely_unix(time) & (not self.scalars.pattern))
-        distinct, codes = np.unique(numbers[others], return_inverse=True)
-        declared = name in self.job.types
-        read = np.full(len(distinct), nan)
-        # Most such fields hold an hour or a duration, and reading each would be slow.
-        large = (distinct >= times.LEAST_NUMBER) | (declared or bool(self.job.time_format))
-        read[large] = [self.scalars.time_of(n, name, declared) for n in distinct[large].tolist()]
-        time[others] = read[codes]
+        time = self.scalars.times_of(numbers, name, name in self.job.types)
         if (found := time == time).any():
             known = words.get(name) or Words.of_timestamps(np.full(len(time), nan))
             words[name] = replace(

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from ...arrays import Floats
 from . import times
 from .numbers import plain_number, written_number
 
@@ -135,13 +136,23 @@ class Scalars(dict[str, Cell]):
 
     def time_of(self, number: float, name: str, declared: bool) -> float:
         """The time that a number stands for in a field that may hold times, or NaN."""
-        if self.pattern and self.pattern.digits:
-            time = self.pattern.read_number(number)
-            if time == time:
-                return time
-        if self.all_unix:
-            return float(times.unix_seconds(number)) if abs(number) < inf else nan
-        return times.read_number(number, name, declared)
+        time = self.pattern.read_number(number) if self.pattern and self.pattern.digits else nan
+        if time != time and not self.all_unix and times.may_be_compact(number):
+            time = times.read_compact(number, name)
+        if time != time and times.is_unix(
+            unix := times.unix_seconds(number), declared or self.all_unix
+        ):
+            return float(unix)
+        return time
+
+    def times_of(self, numbers: Floats, name: str, declared: bool) -> Floats:
+        """The same for a column. Only what may be more than Unix time is read singly."""
+        unix = times.unix_seconds(numbers)
+        time = np.where(times.is_unix(unix, declared or self.all_unix), unix, nan)
+        singly = numbers == numbers if self.pattern else times.may_be_compact(numbers)
+        distinct, codes = np.unique(numbers[singly], return_inverse=True)
+        time[singly] = np.array([self.time_of(n, name, declared) for n in distinct.tolist()])[codes]
+        return time
 
 
 @lru_cache(maxsize=4)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from itertools import repeat
-from math import isfinite, nan
+from math import inf, nan
 from operator import attrgetter, itemgetter, sub
 from typing import Any, Literal
 
@@ -24,8 +24,6 @@ MONDAY = 4 * DAY  # a time of day that has no date lies on 1970-01-05
 UNIX = "%s"
 # Unless its field is declared a time, a number is Unix time only from 1990 to 2100.
 _EARLIEST, _LATEST = 631_152_000, 4_102_444_800
-LEAST_NUMBER = 190_001  # January 1900
-_FIRST_COMPACT = 1_900_000_000  # from here on, ten digits may be a date and an hour
 
 _DATE = (
     r"\d{1,2}[-/]\d{1,2}[-/](?:\d{4}|\d\d)|\d{1,2}\. ?\d{1,2}\. ?\d{4}|\d\d\.\d\d\.\d\d"
@@ -206,15 +204,21 @@ def unix_seconds(number: Any) -> Any:
     return number / 1000 ** (1 * (size >= 1e11) + 1 * (size >= 1e14) + 1 * (size >= 1e17))
 
 
-def surely_unix(seconds: Any) -> Any:
-    return (seconds >= _EARLIEST) & (seconds < _FIRST_COMPACT)
+def is_unix(seconds: Any, always: bool) -> Any:
+    """Whether a number that is no compact date is taken as these seconds."""
+    return abs(seconds) < inf if always else (seconds >= _EARLIEST) & (seconds < _LATEST)
 
 
-def read_number(number: float, name: str, declared: bool) -> float:
-    """The time that 1706695200 or 2024013110 stands for in this field, or NaN."""
-    unix: float = unix_seconds(number)
-    if surely_unix(unix):
-        return unix
+def may_be_compact(number: Any) -> Any:
+    """Whether it starts as a year does, and has an even count of digits from 6 to 14."""
+    found = False
+    for scale in (1e4, 1e6, 1e8, 1e10, 1e12):
+        found |= (number >= 19 * scale) & (number < 21 * scale)
+    return found
+
+
+def read_compact(number: float, name: str) -> float:
+    """The time that 2024013110 stands for in this field, or NaN."""
     digits = _COMPACT.fullmatch(repr(number).removesuffix(".0"))
     if digits and (digits[3] or not _name_parts(name).isdisjoint(_CALENDAR_NAMES)):
         year, month, day, *clock = (int(part) for part in digits.groups("0"))
@@ -222,4 +226,4 @@ def read_number(number: float, name: str, declared: bool) -> float:
             midnight = datetime(year, month, day if digits[3] else 1)
             if clock[0] <= 24 and max(clock) < 60:
                 return seconds(midnight) + 3600 * clock[0] + 60 * clock[1] + clock[2]
-    return unix if _EARLIEST <= unix < _LATEST or (declared and isfinite(unix)) else nan
+    return nan
