@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 
 from .errors import SnapshotError, UserError
 
-MAGIC, VERSION = b"STRMLMS\0", 1
+MAGIC, VERSION = b"STRMLMS\0", 2
 _PREFIX, _CHECKSUM = struct.Struct("<8sII"), struct.Struct("<I")
 
 StrPath = str | os.PathLike[str]

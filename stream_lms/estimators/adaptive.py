@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from ..arrays import Floats
-from ..kernels.adaptive_members import Members
-from ..kernels.adaptive_mix import Mix
 from ..kernels.core import Rule
+from ..kernels.rules.ensemble import WIDEST
 from .base import LinearModel
 
 
@@ -14,16 +12,15 @@ class AdaptiveRegressor(LinearModel):
 
     It mixes four learners of different memories with the last few targets, and learns the mix
     from its own errors. The units of the features and of the target do not matter, and sensor
-    faults are set aside.
-
-    `weights` and `intercept` give the prediction for an ordinary next row. It differs for a value
-    far outside what was seen, for a row that looks much later than the last one learned, and
-    past a bound that the target has proved to keep, such as 0 for a count.
+    faults are held back. `weights` and `intercept` give the prediction for any ordinary row.
 
     Parameters
     ----------
     diagnose
         Keep the evidence for `diagnostics`.
+    horizon
+        How many rows before it is learned a row is predicted, as with River's `delay`. None gives a
+        plain function of the features that leans on no past target.
     confidence
         The share of targets that prediction intervals should hold.
     max_features
@@ -43,9 +40,15 @@ class AdaptiveRegressor(LinearModel):
 
     fit_intercept = True
     diagnose: bool
+    _starting_weights = "Overlap.weights"
 
     def __init__(
-        self, diagnose: bool = True, *, confidence: float = 0.95, max_features: int = 1_000_000
+        self,
+        diagnose: bool = True,
+        *,
+        horizon: int | None = 1,
+        confidence: float = 0.95,
+        max_features: int = 1_000_000,
     ) -> None:
         self._keep(locals())
 
@@ -55,16 +58,11 @@ class AdaptiveRegressor(LinearModel):
 
     def _settings(self) -> dict[str, float]:
         return {
-            "rule": Rule.ADAPTIVE,
+            "rule": Rule.ENSEMBLE,
+            "widest": WIDEST,
+            "has_prior": True,
             "scale": True,
             "guarded": True,
             "fit_intercept": True,
             "diagnose": bool(self.diagnose),
         }
-
-    def _coefficients(self) -> Floats:
-        given, mix = super()._coefficients(), self.bank.section(Mix, self.slot)
-        members: Floats = self.bank.section(Members, self.slot).weights[:, : len(given)]
-        coefficients: Floats = given + mix.shares @ members
-        coefficients[0] += mix.offset
-        return coefficients

@@ -2,161 +2,179 @@
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from itertools import repeat
-from math import isnan, nan
-from operator import itemgetter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from heapq import heappop, heappush
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..errors import LimitError, SnapshotError, UserError
-from ..kernels.core import LARGEST
+from ..errors import LimitError, SnapshotError
+from ..kernels.core import Memo
 from ..kernels.driver import Output
-from ..kernels.jit.state import DENSE_WIDTH, FIELDS, scalar_offsets
-from ..kernels.layout import Fields, Layout, field_view, lay_out, rearrange, same_layout
-from ..kernels.loop import ABSENT, BATCH, DENSE, Request, compiled_loop
-from .frames import check_weights, checked, largest, number
+from ..kernels.inputs.sparse import FIRST_PLACE
+from ..kernels.layout import RING, SERVED, Fields, Layout, arrange, capacity, field_view, rearrange
+from . import format1
+from .calls import Caller, Memory, aligned_zeros
+from .reordering import clear_places, move_by_name
 
 __all__ = ["Bank", "Output"]
 
-_REQUEST = struct.Struct(f"{len(Request)}q")
 _RESERVE = 2**27  # floats
-_SHARED = scalar_offsets(shared=True)
+_LARGEST_RING = 2**27
 
 
-def _aligned_zeros(size: int) -> Floats:
-    """Zeros that start on a cache line, so that no block straddles two."""
-    spare = np.zeros(size + 8)
-    start = -_address(spare) % 64 // 8
-    return spare[start : start + size]
+class Bank(Caller):
+    """Owns the memory that the driver works on, and the position of each feature in it.
 
+    The first features form a dense block, as wide as the rule can afford. Later ones, and those
+    added as sparse, join the rest.
+    """
 
-def _address(array: Any) -> int:
-    return 0 if array is None else int(array.ctypes.data)
-
-
-class Bank:
-    """Owns the memory that the driver works on, and is the only caller of the driver."""
+    memo_size = int(Memo.SIZE)
 
     def __init__(self, settings: Mapping[str, float], max_features: int, remedy: str = "") -> None:
-        self.max_features, self.remedy = max_features, remedy
-        self.names: list[Hashable] = []
+        self.max_features, self.remedy, self.settings = max_features, remedy, dict(settings)
+        self.block: list[Hashable] = []
+        self.rest: list[Hashable] = []  # by place; None where a place is free
         self.positions: dict[Hashable, int] = {}
-        self.layout: Layout = {}
         self.slots = 1
-        self._rows: Floats = np.zeros((1, 0))
-        self.configure(settings)
+        self._free: list[int] = []  # a heap, so that a restore cannot change which is next
+        self._hold(aligned_zeros(self._arranged(0, 0).slot_size)[None])
 
     @property
     def state(self) -> Floats:
-        return self._rows[: self.slots]
+        return self.memory.rows[: self.slots]
 
     @property
-    def wide(self) -> bool:
-        return len(self.names) >= DENSE_WIDTH
+    def layout(self) -> Layout:
+        return self.memory.arrangement.layout
+
+    @property
+    def names(self) -> list[Hashable]:
+        """Every feature: the block's, then the rest's."""
+        free = set(self._free)
+        return self.block + [name for place, name in enumerate(self.rest) if place not in free]
+
+    def _arranged(self, block: int, places: int) -> Any:
+        return arrange(tuple(self.settings.items()), capacity(block + 1), capacity(places))
+
+    def _hold(self, rows: Floats) -> None:
+        self._use(Memory(rows, self._arranged(len(self.block), len(self.rest)), self.block))
 
     def configure(self, settings: Mapping[str, float]) -> None:
         """Take new settings, keeping what was learned."""
         self.settings = dict(settings)
-        width = len(self.names) + 1
-        layout, size, head, self._shared_size = lay_out(tuple(settings.items()), width)
-        self._head = head.copy()
-        if layout != self.layout:
-            rows = _aligned_zeros(len(self._rows) * size).reshape(-1, size)
-            rearrange(self.state, self.layout, rows[: self.slots], layout)
-            self._rows, self.layout = rows, layout
-        self._shared = _aligned_zeros(self._shared_size)
-        self._shared_address, self._state_address = _address(self._shared), _address(self._rows)
-        self._point()
+        self._make_room()
 
-    def _point(self) -> None:
-        """Tell the driver where the state is now."""
-        self._head[_SHARED["Extent.state_address"]] = self._state_address
-        self._head[_SHARED["Extent.features"]] = len(self.names)
-        self._shared[: len(self._head)] = self._head
-        # What a dict of exactly the known features needs; made on first use, by `run_row`.
-        self.shortcut: tuple[int, Any, Any, Any, int] = (-1, None, None, None, 0)
+    def _make_room(self) -> None:
+        rows, new = self.memory.rows, self._arranged(len(self.block), len(self.rest))
+        if new.layout != self.layout:
+            rows = aligned_zeros(len(rows) * new.slot_size).reshape(-1, new.slot_size)
+            rearrange(self.state, self.layout, rows[: self.slots], new.layout)
+        self._hold(rows)
 
-    def _open_shortcut(self) -> None:
-        names = self.names
-        read: Callable[[Any], Any] = lambda x: [x[name] for name in names]  # noqa: E731
-        if len(names) > 1:
-            read = itemgetter(*names)
-        pack = struct.Struct(f"{len(names)}d").pack
-        self.shortcut = len(names), read, pack, compiled_loop(), self._shared_address
+    def _widths_after(self, dense: int, sparse: int) -> tuple[int, int]:
+        joining = min(dense, max(int(self.settings["widest"]) - len(self.block), 0))
+        places = max(dense - joining + sparse - len(self._free), 0)
+        return len(self.block) + joining, len(self.rest) + places
 
-    def add_features(self, names: Iterable[Hashable], missing: bool = False) -> None:
+    def size_after(self, dense: int = 0, sparse: int = 0) -> int:
+        """The floats in one slot, were so many features added."""
+        return int(self._arranged(*self._widths_after(dense, sparse)).slot_size)
+
+    def add_features(
+        self, names: Iterable[Hashable], missing: bool = False, sparse: bool = False
+    ) -> None:
         """Append features that were 0 in every row so far, or `missing` from them."""
         new = [name for name in dict.fromkeys(names) if name not in self.positions]
-        if not new:
-            return
-        before, after = len(self.names), len(self.names) + len(new)
-        if after > self.max_features:
+        # Least squares is limited by its block; sparse features cost it no more than other rules.
+        count = len(self.block if self.remedy else self.positions) + len(new)
+        if new and count > self.max_features and not (sparse and self.remedy):
             raise LimitError(
-                f"{after:,} features are more than max_features={self.max_features:,}: "
-                f"raise it{self.remedy}"
+                f"{count:,} features are more than "
+                f"max_features={self.max_features:,}: raise it{self.remedy}"
             )
-        if not self.wide and after >= DENSE_WIDTH:
-            self._drop_origins()
-        was_wide = self.wide
-        self.positions.update(zip(new, range(before, after), strict=True))
-        self.names += new
-        has_room = was_wide and after < self.layout["Core.weights"][1][0]
-        if has_room or same_layout(self.settings, before + 1, after + 1):
-            self._point()
-        else:
-            self.configure(self.settings)
-        if self.wide and not was_wide:
-            self.field("Stamps.last_present")[:, : before + 1] = self.field("Core.age")[:, None]
-        if missing:
-            self.field("Core.gaps")[:, before + 1 : after + 1] = self.field("Core.age")[:, None]
-            self.field("Core.awaited")[:] = self.field("Core.has_gaps")[:] = (
-                self.field("Core.age") > 0
+        before = len(self.block)
+        after = before if sparse else self._widths_after(len(new), 0)[0]
+        if after > before:
+            self._check_ring(after)
+            self.positions.update(zip(new, range(before, after), strict=False))
+            self.block = self.block + new[: after - before]
+        for name in new[after - before :]:
+            place = heappop(self._free) if self._free else len(self.rest)
+            self.rest[place : place + 1], self.positions[name] = [name], FIRST_PLACE + place
+        if after > before or len(self.rest) > self.memory.places:
+            self._make_room()
+        if missing and after > before:
+            self.field("Gaps.count")[:, before + 1 : after + 1] = self.field("Core.age")[:, None]
+            self.field("Gaps.awaited")[:] = self.field("Core.age") > 0
+        self._columns = None
+
+    def _check_ring(self, block: int) -> None:
+        ring = self._arranged(block, 0).layout.get(RING)
+        if ring and np.prod(ring[1]) > _LARGEST_RING:
+            raise LimitError(
+                f"horizon={self.settings['horizon']:,.0f} with {block:,} features needs over "
+                f"{8 * _LARGEST_RING // 2**30} GB for one model: shorten the horizon"
             )
 
-    def drop_features(self) -> None:
-        """Undo the first `add_features`."""
-        self.names, self.positions = [], {}
-        self.configure(self.settings)
+    def remove_features(self, names: Iterable[Hashable]) -> None:
+        """Drop features, keeping the prediction at their means. The block closes its gaps."""
+        gone = {name for name in names if name in self.positions}
+        if any(self.positions[name] < FIRST_PLACE for name in gone):
+            old = Bank(self.settings, len(self.positions))
+            old.fill(self.describe() | {"layout": self.layout}, self.state)
+            self.block = [name for name in self.block if name not in gone]
+            self.positions = {k: at for k, at in self.positions.items() if at >= FIRST_PLACE}
+            self.positions.update(zip(self.block, range(len(self.block)), strict=True))
+            size = self._arranged(len(self.block), len(self.rest)).slot_size
+            self._hold(aligned_zeros(self.slots * size).reshape(-1, size))
+            self.take(old, slice(None), slice(None))
+        places = [self.positions.pop(name) - FIRST_PLACE for name in gone if name in self.positions]
+        for place in places:
+            self.rest[place] = None
+            heappush(self._free, place)
+        clear_places(self.state, self.layout, places)
+        self._columns = None
 
-    def _drop_origins(self) -> None:
-        """A wide model skips absent features, so it cannot measure them from an origin."""
-        origin = self.field("Core.origin")
-        for key in self.layout.keys() & {"Core.weights", "Members.weights"}:
-            weights = self.field(key)
-            weights[..., 0] -= np.einsum("s...f,sf->s...", weights, origin)
-        for key in self.layout.keys() & {"Core.mean", "Guard.previous", "Scales.centre"}:
-            self.field(key)[:] += origin
-        origin[:] = 0.0
+    def take(self, other: Bank, theirs: Ints | slice, ours: Ints | slice) -> None:
+        """Copy models from a bank of the same kind, matching features by name."""
+        rows = other.state[theirs]
+        into = np.zeros((len(rows), self.state.shape[1]))
+        move_by_name(rows, other, into, self)
+        self.state[ours] = into
 
     def add_slots(self, count: int) -> None:
-        if self.slots + count > len(self._rows):
-            needed, size = self.slots + count, self._rows.shape[1]
+        if self.slots + count > len(self.memory.rows):
+            needed, size = self.slots + count, self.state.shape[1]
             # Untouched zeros take no memory, whereas a late move would hold the state twice.
             room = max(2 * needed, min(32 * needed, _RESERVE // size))
-            rows = _aligned_zeros(room * size).reshape(room, size)
+            rows = aligned_zeros(room * size).reshape(room, size)
             rows[: self.slots] = self.state
-            self._rows, self._state_address = rows, _address(rows)
-            self._point()
+            self._hold(rows)
         self.slots += count
 
     def clear(self, slots: Ints | Sequence[int] | int) -> None:
         self.state[slots] = 0.0
 
+    def forget_past(self, slot: int) -> None:
+        """Make it as if the model had been as it is for the whole of its horizon."""
+        if RING in self.layout:
+            self.field(RING)[slot] = self.field(SERVED)[slot]
+
     def put(self, slots: Ints | slice, rows: Floats, layout: Mapping[str, Any]) -> None:
         """Overwrite slots with stored rows, which may be from before the model grew."""
-        stored: Layout = {key: (at, tuple(shape)) for key, (at, shape) in layout.items()}
-        if unknown := stored.keys() - FIELDS.keys():
-            raise SnapshotError(f"the stored state has {min(unknown)!r}: upgrade stream-lms")
         try:
+            stored: Layout = {key: (at, tuple(shape)) for key, (at, shape) in layout.items()}
             if stored != self.layout:
-                rows, narrow = np.zeros((len(rows), self._rows.shape[1])), rows
-                rearrange(narrow, stored, rows, self.layout)
-            self.state[slots] = np.where(np.isnan(rows), 0.0, rows)
-        except (ValueError, IndexError) as error:
+                rows, given = np.zeros((len(rows), self.state.shape[1])), rows
+                if format1.is_format_1(stored):
+                    format1.migrate(given, stored, rows, self.layout, len(self.block))
+                else:
+                    rearrange(given, stored, rows, self.layout)
+            self.state[slots] = np.nan_to_num(rows, posinf=0.0, neginf=0.0)
+        except (ValueError, IndexError, TypeError) as error:
             raise SnapshotError(f"the stored state does not fit its layout: {error}") from None
 
     def field(self, key: str) -> Floats:
@@ -167,119 +185,41 @@ class Bank:
         """One slot's fields of a kernel section. Arrays keep their padding."""
         return Fields(lambda key: self.field(key)[slot : slot + 1], declaration.__name__)
 
-    def run(
-        self,
-        X: Floats,
-        y: Floats | None = None,
-        w: Floats | float | None = None,
-        slots: Ints | int | None = None,
-        outputs: int = 1,
-        names: Sequence[Hashable] | None = None,
-    ) -> Floats:
-        """Predict and then learn each row; return at least the first `outputs` of `Output`.
+    def describe(self) -> dict[str, Any]:
+        """The features and their positions, as `fill` takes them."""
+        return {
+            "names": self.block + self.rest,
+            "block": len(self.block),
+            "free": sorted(self._free),
+        }
 
-        X is read in place, by rows or by columns. Its columns are the bank's features unless
-        `names` says otherwise. A row whose target is NaN is only predicted. A bad value leaves
-        every slot as it was.
-        """
-        X, names = np.require(X, np.float64, "A"), self.names if names is None else names
-        if X.ndim != 2 or X.shape[1] != len(names):
-            raise UserError(f"X has shape {X.shape} for {len(names)} features")
-        y, w = _per_row(y, len(X), "y"), _per_row(1.0 if w is None else w, len(X), "w")
-        slot, backup = 0, None
-        if isinstance(slots, np.ndarray):
-            slots = _per_row(slots, len(X), "slots", np.int64)
-            if len(X) and not 0 <= np.min(slots) <= np.max(slots) < self.slots:
-                raise IndexError("no such slot")
-            self.check(X, y, w, names)  # cheaper than a copy of every slot
-        else:
-            slot, slots = slots or 0, None
-            backup = None if y is None else self.state[slot].copy()
-        # Its own scratch space lets a batch run beside other threads' predictions.
-        shared = _aligned_zeros(self._shared_size)
-        shared[: len(self._head)] = self._head
-        results, columns = _room_for(len(X), outputs), self._offsets(names, X.strides[1] // 8)
-        weights, weight = (w, 1.0) if isinstance(w, np.ndarray) else (None, w)
-        addresses = map(_address, (columns, y, weights, slots, results))
-        request = _REQUEST.pack(
-            len(X), DENSE, _address(X), X.strides[0] // 8, *addresses, results.shape[1]
+    def fill(self, meta: Mapping[str, Any], state: Floats) -> None:
+        """Make a new bank hold stored features and slots."""
+        names = [hashable(name) for name in meta["names"]]
+        width = meta.get("block", int(self.settings["widest"]))
+        self.block, self.rest, self._free = (
+            names[:width],
+            names[width:],
+            sorted(meta.get("free", ())),
         )
-        if isnan(compiled_loop()(_address(shared), slot, BATCH, request, nan, weight)):
-            if backup is not None:
-                self.state[slot] = backup
-            self.check(X, y, w, names)
-            raise FloatingPointError("a prediction was not a number")
-        return results
-
-    def _offsets(self, names: Sequence[Hashable], stride: int) -> Ints | None:
-        """Where each feature is within a row, unless they are side by side and in order."""
-        if names == self.names:
-            return None if stride == 1 else np.arange(len(names)) * stride
-        offsets = {name: at * stride for at, name in enumerate(names)}
-        return np.array([offsets.get(name, ABSENT) for name in self.names], dtype=np.int64)
-
-    def run_row(self, slot: int, x: Mapping[Any, Any], y: float, w: float) -> float:
-        """`run` for one dict. Unknown features are ignored, and `y` and `w` are already checked."""
-        if self.shortcut[0] < 0 and not self.wide:
-            self._open_shortcut()
-        return _finite(compiled_loop()(self._shared_address, slot, len(x), self._pairs(x), y, w), x)
-
-    def describe_row(self, slot: int, x: Mapping[Any, Any], outputs: int) -> Floats:
-        """The first `outputs` of `Output` for one dict, which is not learned."""
-        pairs, results = np.frombuffer(self._pairs(x)), _room_for(1, outputs)
-        request = _REQUEST.pack(
-            1, len(x), _address(pairs), 0, 0, 0, 0, 0, _address(results), results.size
-        )
-        _finite(compiled_loop()(self._shared_address, slot, BATCH, request, nan, 0.0), x)
-        return results.ravel()
-
-    def _pairs(self, x: Mapping[Any, Any]) -> bytes:
-        places = map(self.positions.get, x, repeat(-1))
-        try:
-            return struct.pack(f"{2 * len(x)}d", *places, *x.values())
-        except struct.error:
-            return self._pairs(checked(x))
-
-    @staticmethod
-    def check(X: Floats, y: Any, w: Any, names: Sequence[Hashable]) -> None:
-        """Raise an error that names the first bad value, if there is one."""
-        if largest(X) > LARGEST:
-            row, column = np.argwhere(np.abs(X) > LARGEST)[0]
-            number(float(X[row, column]), f"in row {row}, feature", names[column])
-        if y is not None and (rows := np.flatnonzero(np.abs(y) > LARGEST)).size:
-            number(float(np.ravel(y)[rows[0]]), f"in row {rows[0]}, the target")
-        check_weights(w)
+        free = set(self._free)
+        places = ((name, FIRST_PLACE + at) for at, name in enumerate(self.rest) if at not in free)
+        self.positions = {name: at for at, name in enumerate(self.block)} | dict(places)
+        if len(self.block) >= FIRST_PLACE or len(self.positions) + len(free) != len(names):
+            raise SnapshotError("the stored model's features are damaged")
+        self._make_room()
+        self.add_slots(len(state) - 1)
+        self.put(slice(None), state, meta["layout"])
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = ("max_features", "remedy", "settings", "names", "layout")
-        return {name: getattr(self, name) for name in kept} | {"state": self.state}
+        kept = ("max_features", "remedy", "settings", "layout", "state")
+        return {name: getattr(self, name) for name in kept} | self.describe()
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         Bank.__init__(self, stored["settings"], stored["max_features"], stored["remedy"])
-        self.fill(stored["names"], stored["state"], stored["layout"])
-
-    def fill(self, names: Sequence[Hashable], state: Floats, layout: Mapping[str, Any]) -> None:
-        """Make a new bank hold stored features and slots."""
-        self.add_features(names)
-        self.add_slots(len(state) - 1)
-        self.put(slice(None), state, layout)
+        self.fill(stored, stored["state"])
 
 
-def _finite(prediction: float, x: Mapping[Any, Any]) -> float:
-    if isnan(prediction):
-        checked(x)
-        raise FloatingPointError("a prediction was not a number")
-    return prediction
-
-
-def _room_for(rows: int, outputs: int) -> Floats:
-    """The driver writes the prediction, or the interval too, or everything."""
-    return np.empty((rows, outputs if outputs <= 1 else 3 if outputs <= 3 else len(Output)))
-
-
-def _per_row(values: Any, rows: int, name: str, kind: type = np.float64) -> Any:
-    if not isinstance(values, np.ndarray):
-        return values
-    if values.shape != (rows,):
-        raise UserError(f"{name} has shape {values.shape} for {rows} rows")
-    return np.ascontiguousarray(values, dtype=kind)
+def hashable(stored: Any) -> Hashable:
+    """A name as it was before it was stored, where tuples become lists."""
+    return tuple(map(hashable, stored)) if isinstance(stored, list) else stored

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import struct
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from importlib import import_module
 from math import isnan, nan
 from typing import Any, Self
@@ -16,18 +15,21 @@ from .. import snapshots
 from ..arrays import Floats
 from ..errors import SnapshotError, UserError
 from ..kernels.core import Core
-from ..kernels.intervals import interval_settings
+from ..kernels.inputs.sparse import FIRST_PLACE
 from ..kernels.loop import DENSE
+from ..kernels.monitoring.intervals import interval_settings
 from ..snapshots import Snapshot, StrPath
 from .bank import Bank
+from .bank import hashable as hashable
 from .diagnosis import diagnose
 from .diagnostics import Diagnostics
 from .frames import Table, canonical, check_weights, checked, number, numbers
-from .parameters import within
+from .parameters import whole, within
 from .uncertainty import Uncertainty
 
 Features = Mapping[Any, Any]
 _STORED_KINDS = ("AdaptiveRegressor", "L1Regressor", "LMSRegressor", "RLSRegressor")
+MAX_HORIZON = 100_000
 _NOT_PLAIN = (KeyError, TypeError, OverflowError, struct.error)
 
 
@@ -38,8 +40,11 @@ class LinearModel(Uncertainty, base.Regressor):
     """
 
     fit_intercept: bool
+    horizon: int | None
     max_features: int
     _past_max_features = ""  # the alternative that the refusal names
+    _starting_weights = "Core.weights"  # the field that `start_from` writes
+    _is_one_of_many = False
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Make each constructor argument an attribute, as River expects, and start empty."""
@@ -47,7 +52,8 @@ class LinearModel(Uncertainty, base.Regressor):
         within("max_features", self.max_features)
         self.slot = 0
         confidence = within("confidence", self.confidence, 0.5, 0.999, "[]")
-        settings = self._settings() | interval_settings(confidence)
+        horizon = 0 if self.horizon is None else whole("horizon", self.horizon, MAX_HORIZON)
+        settings = self._settings() | interval_settings(confidence) | {"horizon": horizon}
         self.bank = Bank(settings, self.max_features, self._past_max_features)
 
     def _settings(self) -> dict[str, float]:
@@ -55,8 +61,16 @@ class LinearModel(Uncertainty, base.Regressor):
         raise NotImplementedError
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if "bank" not in vars(self) or name not in self._get_params():
+        if (
+            name.startswith("_")
+            or name in ("bank", "slot")
+            or (hasattr(type(self), name) and name != "fit_intercept")
+        ):
             return super().__setattr__(name, value)
+        if name not in self._get_params():
+            raise AttributeError(f"{type(self).__name__} has no parameter {name!r}")
+        if self._is_one_of_many:
+            raise AttributeError(f"every key's model shares {name}: it cannot be set for one")
         if name not in self._mutable_attributes:
             raise AttributeError(
                 f"{name} is fixed for a model's life: use clone({{{name!r}: ...}})"
@@ -70,13 +84,13 @@ class LinearModel(Uncertainty, base.Regressor):
         """The model in another slot of the same bank."""
         if not 0 <= slot < self.bank.slots:
             raise IndexError(f"no slot {slot}")
-        other = copy.copy(self)
-        vars(other)["slot"] = slot
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), slot=slot, _is_one_of_many=True)
         return other
 
     def learn_one(self, x: Features, y: Any, w: float = 1.0) -> None:
         """Learn a row. An absent key is 0; `None` or NaN is missing, as a feature or a target."""
-        count, read, pack, drive, shared = self.bank.shortcut
+        count, read, pack, drive, shared, _memory = self.bank.shortcut
         if len(x) == count and type(x) is dict:
             try:
                 # The arithmetic sends text and missing targets the long way.
@@ -98,7 +112,7 @@ class LinearModel(Uncertainty, base.Regressor):
 
     def predict_one(self, x: Features) -> float:
         """Predict a row. Nothing changes, and features the model has not met are ignored."""
-        count, read, pack, drive, shared = self.bank.shortcut
+        count, read, pack, drive, shared, _memory = self.bank.shortcut
         if len(x) == count and type(x) is dict:
             try:
                 prediction: float = drive(shared, self.slot, DENSE, pack(*read(x)), nan, 0.0)
@@ -112,12 +126,31 @@ class LinearModel(Uncertainty, base.Regressor):
         """Learn the rows in order, exactly as `learn_one` would."""
         self._outputs_many(Table(X), y, w, 0)
 
+    def forecast(self, horizon: int, xs: Sequence[Features] | None = None) -> list[float]:
+        """Predict the next `horizon` rows in order. Without `xs`, every feature is missing.
+
+        Nothing changes. A copy of the model learns each prediction as if it had come true.
+        """
+        rows = whole("horizon", horizon, MAX_HORIZON)
+        xs = [dict.fromkeys(self.bank.block)] * rows if xs is None else xs
+        if len(xs) != rows:
+            raise UserError(f"xs has {len(xs)} rows for a horizon of {rows}")
+        copy, predictions = restore(self.snapshot()), []
+        copy.unfreeze()
+        for x in xs:
+            predictions.append(copy.bank.run_row(0, x, 0.0, 0.0))  # as if its target were due
+            copy.bank.run_row(0, x, predictions[-1], copy._core.usual_weight or 1.0)
+        return predictions
+
     def predict_many(self, X: Any) -> Any:
         table = Table(X)
         return table.series(self._outputs_many(table, None, 1.0, 1)[:, 0])
 
     def predict_learn_many(self, X: Any, y: Any, w: Any = 1.0) -> Any:
-        """Learn the rows in order, and return each one's prediction from before it was learned."""
+        """Learn the rows in order, and return each one's prediction from before it was learned.
+
+        With a `horizon`, that is the prediction of the model as it was so many rows earlier.
+        """
         table = Table(X)
         return table.series(self._outputs_many(table, y, w, 1)[:, 0])
 
@@ -132,24 +165,36 @@ class LinearModel(Uncertainty, base.Regressor):
         y = None if y is None else numbers(y, "the target")
         if any(np.ndim(column) and len(column) != len(X) for column in (y, w)):
             raise UserError(f"y and w need a value for each of the {len(X)} rows of X")
-        known = len(bank.names)
-        if names != bank.names and not bank.positions.keys() >= set(names):
-            learns = y is not None and np.any(~np.isnan(y) & (w > 0.0)) and not self.frozen
-            if known or not learns:  # without features, there is nothing that growing could harm
-                bank.check(X, y, w, names)
-            if learns:
-                self._meet(dict.fromkeys(names))
+        pairs, known = table.pairs(), len(bank.positions)
+        if names != bank.block and not bank.positions.keys() >= set(names):
+            if (
+                known
+                and (y is None or table.frame is None)
+                and bank.positions.keys().isdisjoint(names)
+            ):
+                raise UserError(
+                    f"the model knows none of X's columns, such as {names[0]!r}: its features "
+                    f"have names such as {next(iter(bank.positions))!r}"
+                )
+            if y is not None and np.any(~np.isnan(y) & (w > 0.0)):
+                if known or pairs:  # a model without features is simply made anew, below
+                    bank.check(X, y, w, names, pairs and pairs[2])
+                self._meet(names)
+        if pairs:
+            positions = np.array([bank.positions.get(name, -1) for name in names], np.int64)
+            names, pairs = [], (pairs[0], positions[pairs[1]], pairs[2])
         try:
-            results = bank.run(X, y, w, self.slot if slots is None else slots, outputs, names)
+            slot = self.slot if slots is None else slots
+            results = bank.run(X, y, w, slot, outputs, names, pairs)
         except UserError:
             if not known:
-                bank.drop_features()
+                bank.remove_features(bank.names)
             raise
         if y is not None and slots is None and (unlabelled := np.count_nonzero(np.isnan(y))):
             self._core.unlabelled += unlabelled
         return results
 
-    def _meet(self, names: Mapping[Hashable, Any]) -> None:
+    def _meet(self, names: Iterable[Hashable]) -> None:
         if not self.frozen:
             self.bank.add_features(canonical(k for k in names if k not in self.bank.positions))
 
@@ -157,19 +202,41 @@ class LinearModel(Uncertainty, base.Regressor):
     def _core(self) -> Any:
         return self.bank.section(Core, self.slot)
 
+    def _fitted(self) -> Floats:
+        """The intercept and the block's weights, as its rule has them."""
+        return self._core.weights[: len(self.bank.block) + 1]  # type: ignore[no-any-return]
+
     def _coefficients(self) -> Floats:
-        """The intercept and the weights, as the kernel has them."""
-        return self._core.weights[: len(self.bank.names) + 1]  # type: ignore[no-any-return]
+        fitted = self._fitted()
+        if "Overlap.weights" not in self.bank.layout:
+            return fitted
+        return fitted + self.bank.field("Overlap.weights")[self.slot, : len(fitted)]
+
+    def _by_name(self, names: Iterable[Hashable], block: Floats, rest: str) -> list[float]:
+        """Each feature's entry in a vector over the block or in a field of the rest, or 0."""
+        positions = np.array([self.bank.positions.get(name, -1) for name in names], np.int64)
+        found, is_sparse = np.zeros(len(positions)), positions >= FIRST_PLACE
+        is_dense = (positions >= 0) & ~is_sparse
+        found[is_dense] = block[positions[is_dense] + 1]
+        if is_sparse.any():
+            found[is_sparse] = self.bank.field(rest)[self.slot, positions[is_sparse] - FIRST_PLACE]
+        return found.tolist()
+
+    def weights_of(self, names: Iterable[Hashable]) -> list[float]:
+        """The weights of these features alone, which is quicker than `weights` among very many."""
+        return self._by_name(names, self._coefficients(), "Rest.weights")
 
     @property
     def weights(self) -> dict[Any, float]:
         """Each feature's weight, in the caller's units."""
-        return dict(zip(self.bank.names, self._coefficients()[1:].tolist(), strict=True))
+        names = self.bank.names
+        return dict(zip(names, self.weights_of(names), strict=True))
 
     @property
     def intercept(self) -> float:
-        coefficients = self._coefficients()
-        return float(coefficients[0] - coefficients @ self._core.origin[: len(coefficients)])
+        coefficients, core = self._coefficients(), self._core
+        moved = core.target_origin - coefficients @ core.origin[: len(coefficients)]
+        return float(coefficients[0] + moved)
 
     @property
     def diagnostics(self) -> Diagnostics:
@@ -189,12 +256,12 @@ class LinearModel(Uncertainty, base.Regressor):
     @property
     def missing_values(self) -> int:
         """Feature values that the running mean stood in for."""
-        return int(self._core.missing_values)
+        return int(self.bank.field("Gaps.missing_values")[self.slot])
 
     @property
     def spikes(self) -> int:
-        """Rows set aside as sensor faults."""
-        return int(self._core.spikes)
+        """Rows of which a value was held back as a fault."""
+        return int(self.bank.field("Jumps.spikes")[self.slot])
 
     @property
     def frozen(self) -> bool:
@@ -223,25 +290,30 @@ class LinearModel(Uncertainty, base.Regressor):
             raise UserError("a model with fit_intercept=False cannot start from an intercept")
         self.reset()
         self._meet(values)
-        row = [intercept, *(values.get(name, 0.0) for name in self.bank.names)]
-        self._core.weights[: len(row)] = row
+        row = [intercept, *(values.get(name, 0.0) for name in self.bank.block)]
+        self.bank.field(self._starting_weights)[self.slot, : len(row)] = row
+        if self.bank.rest:
+            rest = [values.get(name, 0.0) for name in self.bank.rest]
+            self.bank.field("Rest.weights")[self.slot, : len(rest)] = rest
+        self.bank.forget_past(self.slot)
         return self
 
     def debug_one(self, x: Features, decimals: int = 5) -> str:
         """A table of what each feature adds to the prediction, largest first."""
         from river.utils.pretty import print_table
 
-        core, weights = self._core, self.weights
-        means = dict(zip(self.bank.names, (core.mean + core.origin)[1:].tolist(), strict=False))
+        values = checked(x)
+        means = self.bank.field("Means.mean")[self.slot] + self._core.origin
+        known = self._by_name(values, means, "Rest.mean"), self.weights_of(values)
         terms = [
-            (str(name), means.get(name, 0.0) if isnan(value) else value, weights.get(name, 0.0))
-            for name, value in checked(x).items()
+            (str(name), mean if isnan(value) else value, weight)
+            for (name, value), mean, weight in zip(values.items(), *known, strict=True)
         ]
         terms.append(("Intercept", 1.0, self.intercept))
         parts = [value * weight for _, value, weight in terms]
         adjustment = self.predict_one(x) - sum(parts)
         if abs(adjustment) > 1e-9 * sum(map(abs, parts)):
-            terms.append(("Adjustment for an unusual row", 1.0, adjustment))
+            terms.append(("Adjustment for a far value", 1.0, adjustment))
         terms.sort(key=lambda term: -term[1] * term[2])
         rows = [(name, *(f"{n:,.{decimals}f}" for n in (v, w, v * w))) for name, v, w in terms]
         columns = [list(column) for column in zip(*rows, strict=True)]
@@ -253,8 +325,8 @@ class LinearModel(Uncertainty, base.Regressor):
         meta = {
             "kind": type(self).__name__,
             "parameters": self._get_params(),
-            "names": list(bank.names),
             "layout": bank.layout,
+            **bank.describe(),
         }
         state = bank.state if every_slot else bank.state[self.slot : self.slot + 1]
         return Snapshot(meta, {"state": state})
@@ -273,15 +345,9 @@ def restore(snapshot: Snapshot) -> LinearModel:
         model: LinearModel = getattr(import_module("stream_lms"), meta["kind"])(
             **meta["parameters"]
         )
-        names = [hashable(name) for name in meta["names"]]
-        model.bank.fill(names, snapshot.arrays["state"], meta["layout"])
+        model.bank.fill(meta, snapshot.arrays["state"])
     except (KeyError, TypeError) as error:
         raise SnapshotError(
             f"the stored model is damaged or from a newer release: {error}"
         ) from None
     return model
-
-
-def hashable(stored: Any) -> Hashable:
-    """A name as it was before it was stored, where tuples become lists."""
-    return tuple(map(hashable, stored)) if isinstance(stored, list) else stored

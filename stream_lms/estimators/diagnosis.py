@@ -9,16 +9,15 @@ from typing import Literal
 
 import numpy as np
 
-from ..kernels import residuals
-from ..kernels.control import Control
-from ..kernels.core import Rule
-from ..kernels.drift import Drift
-from ..kernels.evidence import Evidence
-from ..kernels.givens import Factors
-from ..kernels.jit.state import MATRIX_WIDTH
-from ..kernels.ridge import Ridge
-from ..kernels.scaling import TINY
-from ..kernels.stages import Progress, Stage
+from ..kernels.core import TINY_SQUARE, Rule
+from ..kernels.monitoring import residuals
+from ..kernels.monitoring.scores import MEMORY, Scores
+from ..kernels.monitoring.stages import Progress, Stage
+from ..kernels.rules.givens import REPLAYED, Factors
+from ..kernels.tuning.drift import Drift
+from ..kernels.tuning.ridge import Ridge
+from ..kernels.tuning.sensitivity import Evidence
+from ..kernels.tuning.step_size import Control
 from .bank import Bank
 from .diagnostics import Diagnostics
 from .fit import Fit
@@ -40,13 +39,14 @@ def diagnose(bank: Bank, slot: int) -> Diagnostics:
     )
     if not settings["diagnose"]:
         return replace(known, advice="Diagnostics are off: set diagnose=True.")
-    if not (evidence.age or drift.count):
+    scores = bank.section(Scores, slot)
+    if not scores.rows:
         return known
     known = replace(
         known,
-        loss=progress.loss,
-        mean_baseline_loss=progress.mean_baseline_loss,
-        previous_baseline_loss=progress.previous_baseline_loss,
+        loss=scores.loss,
+        mean_baseline_loss=scores.mean_baseline_loss,
+        previous_baseline_loss=scores.previous_baseline_loss,
     )
     if not progress.judged:
         return replace(known, advice=_JUST_DRIFTED) if drift.count else known
@@ -79,7 +79,7 @@ def _step(bank: Bank, slot: int) -> float:
     if settings["rule"] == Rule.GRADIENT:
         step = settings["step"] or bank.section(Control, slot).step * (1 - settings["momentum"])
     else:
-        step = bank.section(Evidence, slot).brief_reach / (len(bank.names) + 1)
+        step = bank.section(Evidence, slot).brief_reach / (len(bank.block) + 1)
     return float(step) or nan
 
 
@@ -99,15 +99,19 @@ def _loss_parts(bank: Bank, slot: int) -> tuple[float, float, float]:
         if settings.get("penalised") and not bank.section(Drift, slot).count:
             bias, noise = _ridge_parts(bank, slot) or (bias, noise)
         variance = progress.unit_variance * noise
-    if settings.get("loss"):  # the kernels' noise is that of the influence, not of the error
-        noise = max(progress.loss - bias - variance, min(noise / 2, progress.loss))
+    # The kernels' noise is that of a next row's influence since the last drift. That says too
+    # little of the errors under another loss, at another distance, or just after a drift.
+    scores, has_drifted = bank.section(Scores, slot), bank.section(Drift, slot).count
+    is_fresh = has_drifted and bank.section(Evidence, slot).age < 2 * MEMORY
+    if settings.get("loss") or scores.delay or is_fresh:
+        noise = max(scores.loss - bias - variance, min(noise / 2, scores.loss))
     return bias, variance, noise
 
 
 @np.errstate(all="ignore")
 def _ridge_parts(bank: Bank, slot: int) -> tuple[float, float] | None:
     """The bias² of RLS's ridge and the noise, in closed form, if the rows determine them."""
-    if len(bank.names) > MATRIX_WIDTH or bank.settings["process_noise"]:
+    if len(bank.block) > REPLAYED or bank.settings["process_noise"]:
         return None
     fit = Fit(bank, slot)
     upper, ridge, rows = fit.upper[1:, 1:], fit.ridge, fit.factors.rows
@@ -131,9 +135,9 @@ def _ridge_parts(bank: Bank, slot: int) -> tuple[float, float] | None:
 def _check_residuals(bank: Bank, slot: int) -> tuple[bool, tuple[Hashable, ...]]:
     """Whether the mean is zero, and the features whose square or cube explains some of the rest."""
     sums = bank.section(residuals.Residuals, slot)
-    if bank.wide or sums.samples < 50:
+    if sums.samples < 50:
         return True, ()
-    power = sums.power + TINY
+    power = sums.power + TINY_SQUARE
     # Errors that persist from row to row are fewer independent ones.
     persistence = min(max((sums.persistence - sums.mean**2) / power, 0.0), 0.999)
     samples = min(sums.samples, 2 * residuals.MEMORY) * (1 - persistence) / (1 + persistence)
@@ -141,12 +145,12 @@ def _check_residuals(bank: Bank, slot: int) -> tuple[bool, tuple[Hashable, ...]]
     is_over = sums.recent_mean**2 < _NOTICEABLE * bank.section(Evidence, slot).loss
     mean_is_zero = is_over or share < _NOTICEABLE or share * samples < _SIGNIFICANT
 
-    features = slice(1, len(bank.names) + 1)
-    moments = np.vstack([np.ones(len(bank.names)), sums.moments[:, features]])
+    features = slice(1, len(bank.block) + 1)
+    moments = np.vstack([np.ones(len(bank.block)), sums.moments[:, features]])
     orders = np.arange(residuals.DEGREE + 1)
     gram = moments[np.add.outer(orders, orders)]
-    products = np.vstack([np.full(len(bank.names), sums.mean), sums.products[:, features]])
-    share = np.zeros(len(bank.names))
+    products = np.vstack([np.full(len(bank.block), sums.mean), sums.products[:, features]])
+    share = np.zeros(len(bank.block))
     for order in orders:  # elimination: each power counts for what the lower ones leave
         # A feature with few values, such as a flag, leaves only the drift of its standardisation.
         pivot = np.where(gram[order, order] > 0.02 * moments[2 * order], gram[order, order], np.inf)
@@ -154,10 +158,12 @@ def _check_residuals(bank: Bank, slot: int) -> tuple[bool, tuple[Hashable, ...]]
             share += products[order] ** 2 / pivot / power
         column = gram[order] / pivot
         products, gram = products - column * products[order], gram - column[:, None] * gram[order]
-    uneven_noise = np.maximum(sums.tails[features] * (1 - share) / (power * moments[4] + TINY), 1.0)
+    uneven_noise = np.maximum(
+        sums.tails[features] * (1 - share) / (power * moments[4] + TINY_SQUARE), 1.0
+    )
     found = (share > _NOTICEABLE) & (share * samples > _SIGNIFICANT * uneven_noise)
     ranked = sorted(np.flatnonzero(found), key=lambda i: -share[i])
-    return mean_is_zero, tuple(bank.names[i] for i in ranked)
+    return mean_is_zero, tuple(bank.block[i] for i in ranked)
 
 
 def _better_step(found: Diagnostics, reach: float) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..kernels.core import Core
-from ..kernels.givens import Factors, absorb
+from ..kernels.rules.givens import Factors, absorb
 from .bank import Bank
 
 
@@ -31,9 +31,9 @@ class Fit:
     """One slot's `ΦᵀΦ + λI = UᵀDU` and `z = Uw`, copied, with the intercept's entry first."""
 
     def __init__(self, bank: Bank, slot: int) -> None:
-        self.bank, self.slot = bank, slot
+        self.bank, self.slot, self.memory = bank, slot, bank.memory
         self.factors, self.core = bank.section(Factors, slot), bank.section(Core, slot)
-        width, started = len(bank.names) + 1, int(self.factors.started)
+        width, started = len(self.memory.block) + 1, int(self.factors.started)
         self.ridge: float = self.factors.ridge if started else bank.settings["ridge"]
         self.prior: Floats = self.core.weights[:width].copy()
         self.origin: Floats = self.core.origin[:width].copy()
@@ -73,14 +73,14 @@ class Fit:
             r2=float(1.0 - squares / spread) if spread > 0.0 else math.nan,
             noise_precision=math.nan if math.isnan(deviation) else float(precision),
             residual_deviation=deviation,
-            standard_errors=dict(zip(self.bank.names, errors[1:], strict=True)),
+            standard_errors=dict(zip(self.bank.block, errors[1:], strict=True)),
             intercept_standard_error=errors[0],
         )
 
     def merge(self, other: Fit) -> None:
         """Learn the other's rows. All of its features must be in this bank already."""
         width = len(self.diagonal)
-        columns = [0, *(self.bank.positions[name] + 1 for name in other.bank.names)]
+        columns = [0, *(self.bank.positions[name] + 1 for name in other.bank.block)]
 
         def aligned(values: Any) -> Floats:
             wide = np.zeros((*values.shape[:-1], width))
@@ -108,21 +108,21 @@ class Fit:
         ours.objective += theirs.objective
         ours.ridge = self.ridge
         self._take_better_calibration(other)
-        state = self.bank.state[self.slot]
-        absorb(self.bank._shared.ctypes.data, state.ctypes.data, rows, targets, weights)
+        memory = self.memory  # the one that `rows` were made to fit
+        absorb(memory.address, memory.rows[self.slot].ctypes.data, rows, targets, weights)
 
     def _take_better_calibration(self, other: Fit) -> None:
         """Intervals cannot be joined: keep those that have seen more errors."""
         ours, theirs = (fit.bank.field("Interval.rows")[fit.slot] for fit in (self, other))
         for key in self.bank.layout:
-            if theirs > ours and key.startswith(("Interval.", "BlockSums.")):
+            if theirs > ours and key.startswith("Interval."):
                 self.bank.field(key)[self.slot] = other.bank.field(key)[other.slot]
 
     def _merge_means(self, other: Fit, aligned: Any) -> Floats:
         """Join the counts and means. Returns what turns the other's `x` into ours."""
         ours, theirs, width = self.core, other.core, len(self.origin)
-        mean, gaps = ours.mean[:width], ours.gaps[:width]
-        their_mean, their_gaps = aligned(theirs.mean), aligned(theirs.gaps)
+        mean, gaps = self._field("Means.mean")[0, :width], self._field("Gaps.count")[0, :width]
+        their_mean, their_gaps = (aligned(other._field(k)[0]) for k in ("Means.mean", "Gaps.count"))
         seen, their_seen = ours.age - gaps, theirs.age - their_gaps
         origin, their_origin = ours.origin[:width], aligned(other.origin)
         if self.bank.settings["fit_intercept"] and ours.age:
@@ -133,9 +133,12 @@ class Fit:
         mean += (their_mean + shift - mean) * their_seen / np.maximum(seen + their_seen, 1.0)
         gaps += their_gaps
         share = theirs.age / (ours.age + theirs.age)
-        ours.target_mean += share * (theirs.target_mean - ours.target_mean)
-        ours.last_target = theirs.last_target
-        for count in ("learned", "unlabelled", "age", "missing_values", "spikes"):
-            setattr(ours, count, getattr(ours, count) + getattr(theirs, count))
-        ours.has_gaps = ours.awaited = gaps.any()
+        for key, part in (("Scores.target_mean", share), ("Scores.last_target", 1.0)):
+            self._field(key)[:] += part * (other._field(key) - self._field(key))
+        for key in ("Core.learned", "Core.unlabelled", "Core.age", "Gaps.missing_values"):
+            self._field(key)[:] += other._field(key)
+        self._field("Gaps.awaited")[:] = gaps.any()
         return shift
+
+    def _field(self, key: str) -> Floats:
+        return self.bank.field(key)[self.slot : self.slot + 1]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, Ints
 from ..errors import UserError
 from ..kernels.core import LARGEST
 
@@ -71,12 +71,17 @@ def check_weights(w: Floats | float) -> None:
 
 
 class Table:
-    """A pandas, polars or pyarrow table, or a 2-D array whose columns are named 0, 1, ..."""
+    """A pandas, polars or pyarrow table; or a 2-D or SciPy sparse array, with columns 0, 1, ..."""
 
     def __init__(self, table: Any) -> None:
         self.frame: Any = None
+        self.sparse: Any = None
         self.names: Sequence[Hashable]
-        if isinstance(table, np.ndarray | list | tuple):
+        if hasattr(table, "tocsr"):
+            self.sparse = table.tocsr(copy=True)
+            self.sparse.sum_duplicates()
+            self.rows, self.names = table.shape[0], range(table.shape[1])
+        elif isinstance(table, np.ndarray | list | tuple):
             self.array = np.asarray(table)
             if self.array.shape == (0,):
                 self.array = self.array.reshape(0, 0)
@@ -91,7 +96,7 @@ class Table:
 
     def floats(self) -> Floats:
         """Every column, in the table's order, with NaN for what is missing."""
-        if not self.names:
+        if not self.names or self.sparse is not None:
             return np.empty((self.rows, 0))
         if self.frame is None:
             array = self.array
@@ -104,6 +109,12 @@ class Table:
         if array.dtype.kind in "fiub":
             return array.astype(np.float64, copy=False)
         return np.column_stack([numbers(self.column(name), "feature", name) for name in self.names])
+
+    def pairs(self) -> tuple[Ints, Ints, Floats] | None:
+        """A sparse matrix's row starts, columns and values. Its `floats` have no columns."""
+        if self.sparse is None:
+            return None
+        return self.sparse.indptr, self.sparse.indices, numbers(self.sparse.data, "a feature")
 
     def column(self, name: Any) -> Any:
         """One column as a NumPy array of its own type."""

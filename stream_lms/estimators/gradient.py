@@ -6,7 +6,9 @@ from typing import Literal
 
 from ..errors import UserError
 from ..kernels.core import Rule
-from ..kernels.gradient import Loss
+from ..kernels.inputs.scaling import WHITENED
+from ..kernels.inputs.sparse import FIRST_PLACE
+from ..kernels.rules.losses import Loss
 from .base import LinearModel
 from .parameters import within
 
@@ -36,19 +38,19 @@ class _GradientModel(LinearModel):
             "lp": within("lp", self.lp),
             "auto_l2": auto_l2,
         }
-        options = {
+        # Penalties with corners act weight by weight, which a whitened step would not match.
+        is_whitened = auto_step and self.scale and not (self.l1 or self.lp)
+        return {
+            **penalties,
+            "rule": Rule.GRADIENT,
+            "widest": WHITENED if is_whitened else FIRST_PLACE - 1,
+            "whitened": is_whitened,
             "loss": loss,
             "auto_step": auto_step,
             "momentum": within("momentum", self.momentum, high=1),
             "penalised": any(penalties.values()),
             "scale": bool(self.scale),
             "diagnose": bool(self.diagnose),
-        }
-        return {
-            **penalties,
-            **options,
-            "rule": Rule.GRADIENT,
-            "textbook": not any(options.values()),
             "step": 0.0 if auto_step else within("step", self.step, ends="()"),
             "p": within("p", self.p, ends="(]"),
             "guarded": bool(self.scale),
@@ -75,7 +77,7 @@ class LMSRegressor(_GradientModel):
         With `scale`, penalties act on the standardised weights. The intercept has none.
         `l2="auto"` chooses the strength as it goes.
     scale
-        Standardise the features online and set sensor faults aside. Weights are reported in the
+        Standardise the features online and hold sensor faults back. Weights are reported in the
         caller's units either way.
     fit_intercept
         Learn a constant term.
@@ -87,6 +89,9 @@ class LMSRegressor(_GradientModel):
         A further penalty `lp·Σ|w|ᵖ` for any p above 0, or `lp·max|w|` for infinite p.
     early_stop
         Leave the weights alone in stage III, and wake on drift.
+    horizon
+        How many rows before it is learned a row is predicted, as with River's `delay`. None gives a
+        plain function of the features that leans on no past target.
     confidence
         The share of targets that prediction intervals should hold.
     max_features
@@ -118,6 +123,7 @@ class LMSRegressor(_GradientModel):
         lp: float = 0.0,
         p: float = 2.0,
         early_stop: bool = False,
+        horizon: int | None = 1,
         confidence: float = 0.95,
         max_features: int = 1_000_000,
     ) -> None:
@@ -166,6 +172,7 @@ class L1Regressor(_GradientModel):
         lp: float = 0.0,
         p: float = 2.0,
         early_stop: bool = False,
+        horizon: int | None = 1,
         confidence: float = 0.95,
         max_features: int = 1_000_000,
     ) -> None:
@@ -173,7 +180,4 @@ class L1Regressor(_GradientModel):
 
     def _settings(self) -> dict[str, float]:
         quantile = within("quantile", self.quantile, high=1, ends="()")
-        return self._gradient_settings(Loss.QUANTILE) | {
-            "quantile": quantile,
-            "lopsided": 1 - min(quantile, 1 - quantile) / max(quantile, 1 - quantile),
-        }
+        return self._gradient_settings(Loss.QUANTILE) | {"quantile": quantile}

@@ -20,3 +20,10 @@ def within(name: str, value: Any, low: float = 0.0, high: float = inf, ends: str
     raise UserError(
         f"{name} must be a number in {ends[0]}{low:g}, {high:g}{ends[1]}, not {value!r}"
     )
+
+
+def whole(name: str, value: Any, most: int) -> int:
+    """The value as a number of rows, from 1 up."""
+    if within(name, value, 1, most, "[]") % 1:
+        raise UserError(f"{name} must be a whole number of rows, not {value!r}")
+    return int(value)

@@ -8,11 +8,11 @@ from typing import Literal, Self
 from ..arrays import Floats
 from ..errors import UserError
 from ..kernels.core import Rule
-from ..kernels.jit.state import DENSE_WIDTH
+from ..kernels.inputs.sparse import FIRST_PLACE
 from .base import LinearModel
 from .fit import Fit, Statistics
 from .frames import canonical
-from .parameters import within
+from .parameters import whole, within
 
 MAX_WINDOW = 100_000
 
@@ -37,7 +37,9 @@ class RLSRegressor(LinearModel):
         Let each weight take a random step after every row, as in a Kalman filter. This is the
         step's variance over the noise's.
     robust
-        Set sensor faults aside, and give outlying targets little weight.
+        Hold sensor faults back, and give outlying targets little weight.
+    horizon
+        How many rows before it is learned a row is predicted, as with River's `delay`.
     confidence
         The share of targets that prediction intervals should hold.
     max_features
@@ -70,6 +72,7 @@ class RLSRegressor(LinearModel):
         window: int | None = None,
         process_noise: float = 0.0,
         robust: bool = False,
+        horizon: int | None = 1,
         confidence: float = 0.95,
         max_features: int = 1000,
     ) -> None:
@@ -80,14 +83,12 @@ class RLSRegressor(LinearModel):
         return {"forgetting", "process_noise", "max_features"}
 
     def _settings(self) -> dict[str, float]:
-        if self.max_features >= DENSE_WIDTH:
+        if self.max_features >= FIRST_PLACE:
             raise UserError(
-                f"RLS holds at most {DENSE_WIDTH - 1:,} features, as its cost grows with their "
+                f"RLS holds at most {FIRST_PLACE - 1:,} features, as its cost grows with their "
                 "square: use LMSRegressor"
             )
-        window = 0 if self.window is None else within("window", self.window, 1, MAX_WINDOW, "[]")
-        if window % 1:
-            raise UserError(f"window must be a whole number of rows, not {self.window!r}")
+        window = 0 if self.window is None else whole("window", self.window, MAX_WINDOW)
         if window and (self.forgetting != 1 or self.process_noise):
             raise UserError("a window cannot be combined with forgetting or process_noise")
         auto_l2 = self.l2 == "auto"
@@ -95,6 +96,7 @@ class RLSRegressor(LinearModel):
             raise UserError('l2="auto" cannot be combined with a window or process_noise')
         return {
             "rule": Rule.RLS,
+            "widest": self.max_features,
             "forgetting": within("forgetting", self.forgetting, high=1, ends="(]"),
             "ridge": 0.0 if auto_l2 else within("l2", self.l2),
             "auto_l2": auto_l2,
@@ -107,7 +109,7 @@ class RLSRegressor(LinearModel):
             "guarded": bool(self.robust),
         }
 
-    def _coefficients(self) -> Floats:
+    def _fitted(self) -> Floats:
         fit = Fit(self.bank, self.slot)
         return fit.solve(fit.solution)
 
@@ -126,7 +128,8 @@ class RLSRegressor(LinearModel):
         from river.utils.pretty import print_table
 
         fit = self.statistics
-        terms = [(str(name), w, fit.standard_errors[name]) for name, w in self.weights.items()]
+        errors = fit.standard_errors
+        terms = list(zip(map(str, errors), self.weights_of(errors), errors.values(), strict=True))
         if self.fit_intercept:
             terms.insert(0, ("Intercept", self.intercept, fit.intercept_standard_error))
         columns = [
@@ -156,9 +159,12 @@ class RLSRegressor(LinearModel):
                 )
         if (self.l2, self.fit_intercept) != (other.l2, other.fit_intercept) or self.l2 == "auto":
             raise UserError('models to merge need the same l2 and fit_intercept, and not l2="auto"')
+        if self.bank.rest or other.bank.rest:
+            raise UserError("models with sparse categories are not exact fits, so cannot be merged")
         if other.learned:
             self.bank.add_features(canonical(other.bank.names))
             Fit(self.bank, self.slot).merge(Fit(other.bank, other.slot))
+            self.bank.forget_past(self.slot)
         return self
 
 

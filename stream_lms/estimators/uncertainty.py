@@ -6,12 +6,9 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from ..arrays import Floats, Ints
+from ..arrays import Floats
 from ..kernels.driver import Output
-from ..kernels.intervals import Interval as Calibration
-from ..kernels.intervals import widen
+from ..kernels.monitoring.intervals import Interval as Calibration
 from .bank import Bank
 from .frames import Table
 
@@ -22,7 +19,7 @@ if TYPE_CHECKING:
 class Uncertainty:
     """The part of `LinearModel` that says how far a prediction may be off."""
 
-    confidence: float = 0.95
+    confidence: float
     bank: Bank
     slot: int
 
@@ -63,14 +60,3 @@ class Uncertainty:
         table = Table(X)
         outputs = self._outputs_many(table, y, w, Output.UPPER + 1)
         return table.like(dict(zip(("prediction", "lower", "upper"), outputs.T, strict=True)))
-
-    def widen_for_late_labels(self, served: Floats, targets: Floats, slots: Ints) -> Floats:
-        """Intervals for events whose labels come late, which miss by more than the next row does.
-
-        `served` has `Output`'s first columns. A row with a NaN target is an event, and is given a
-        wider interval. Any other is a label, with its event's outputs from before widening.
-        """
-        served = np.array(served[:, : Output.UPPER + 1], order="C")
-        state = [self.bank.field(f"Interval.late_{name}") for name in ("labels", "widening")]
-        widen(served, targets, slots, 1.0 - self.confidence, *state)
-        return served

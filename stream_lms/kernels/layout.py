@@ -1,8 +1,9 @@
-"""Where each declared field sits, for a given width and settings."""
+"""Where each declared field sits, for given widths and settings."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -16,73 +17,94 @@ from .jit.state import CONDITIONS, FIELDS, Plan, scalar_offsets, table_keys
 
 # The offset and shape of each field, by "Section.name". It is stored with the state.
 Layout = dict[str, tuple[int, tuple[int, ...]]]
+RING, SERVED = "Past.ring", "served"  # the second is no field, but the span that the ring copies
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """Shared between callers, who must not change it."""
+
+    layout: Layout
+    slot_size: int
+    head: Floats  # the start of the shared floats: a table of offsets, and the settings
+    shared_size: int  # with the scratch space
+
+
+def capacity(entries: int) -> int:
+    """The padded length of a vector. It grows by steps, so that growth costs linear time."""
+    step = max(LANES, 1 << max(entries.bit_length() - 4, 0))
+    return -(-entries // step) * step
 
 
 def _whole_blocks(floats: int) -> int:
     return floats + -floats % LANES
 
 
-def _place(plan: Plan, shared: bool) -> tuple[Layout, int, int]:
-    """The layout, where its per-feature fields start, and its size."""
+def _place(plan: Plan, shared: bool) -> tuple[Layout, int]:
+    """Scalars come first and then arrays, with the served fields together in the middle."""
     layout: Layout = {key: (at, ()) for key, at in scalar_offsets(shared).items()}
-    end = vectors_start = _whole_blocks(max(at for at, _ in layout.values()) + 1)
-    shapes = {
-        key: field.shape(plan)
-        for key, field in FIELDS.items()
-        if field.shared == shared and field.kind is not float and field.when(plan)
-    }
-    for per_feature, key in sorted((shape[-1] == plan.capacity, k) for k, shape in shapes.items()):
-        layout[key] = end, shapes[key]
-        end += _whole_blocks(prod(shapes[key]))
-        if not per_feature:
-            vectors_start = end
-    return layout, vectors_start, end
+    end = _whole_blocks(max(at for at, _ in layout.values()) + 1)
+    start = min((at for key, (at, _) in layout.items() if FIELDS[key].served), default=0)
+    for served in (True, False):
+        for key, field in sorted(FIELDS.items()):
+            if (
+                (field.shared, field.served) == (shared, served)
+                and key not in layout
+                and field.when(plan)
+            ):
+                layout[key] = end, field.shape(plan)
+                end += _whole_blocks(prod(layout[key][1]))
+        if served and not shared:
+            layout[SERVED] = start - start % LANES, (end - start + start % LANES,)
+            plan = replace(plan, settings={**plan.settings, "served_size": layout[SERVED][1][0]})
+    return layout, end
 
 
 @lru_cache(maxsize=64)
-def lay_out(items: tuple[tuple[str, float], ...], width: int) -> tuple[Layout, int, Floats, int]:
-    """A slot's layout and size; the head of the shared floats, and their size with scratch.
-
-    `items` are the settings. The results are shared between callers, who must not change them.
-    """
-    settings = dict(items)
-    plan = Plan(settings, width)
-    layout, vectors_start, slot_size = _place(plan, shared=False)
-    extent = {"slot_size": slot_size, "vectors_start": vectors_start, "capacity": plan.capacity}
-    plan = Plan({**settings, **extent, "wide": plan.wide}, width)
-    shared_layout, _, shared_size = _place(plan, shared=True)
+def arrange(settings: tuple[tuple[str, float], ...], block: int, places: int) -> Arrangement:
+    """`block` and `places` are capacities."""
+    plan = Plan(dict(settings), block, places)
+    (layout, slot_size), (shared_layout, shared_size) = _place(plan, False), _place(plan, True)
+    start, (size,) = layout[SERVED]
+    extent = {"slot_size": slot_size, "served_start": start, "served_size": size, "places": places}
     table = {title: int(bool(when(plan))) for title, when in CONDITIONS.items()}
     for key, (at, shape) in (layout | shared_layout).items():
         table[key], table[key + ".stride"] = at, prod(shape[1:])
     words = np.array([table.get(key, 0) for key in table_keys()], dtype=np.int64)
-    values = [plan.settings.get(FIELDS[key].name, 0.0) for key in scalar_offsets(shared=True)]
-    return layout, slot_size, np.concatenate([words.view(np.float64), values]), shared_size
-
-
-def same_layout(settings: Mapping[str, float], width: int, other_width: int) -> bool:
-    one, other = Plan(settings, width), Plan(settings, other_width)
-    return (one.capacity, one.wide) == (other.capacity, other.wide) and all(
-        bool(when(one)) == bool(when(other)) for when in CONDITIONS.values()
+    known = {**plan.settings, **extent}
+    values = [known.get(FIELDS[key].name, 0.0) for key in scalar_offsets(shared=True)]
+    return Arrangement(
+        layout, slot_size, np.concatenate([words.view(np.float64), values]), shared_size
     )
 
 
 def field_view(rows: Floats, layout: Layout, key: str) -> Floats:
-    """One field of some slots, as a view with the slots on its first axis."""
+    """One field of some slots, as a view with the slots on its first axes."""
     at, shape = layout[key]
-    return rows[:, at : at + prod(shape)].reshape(len(rows), *shape)
+    return rows[..., at : at + prod(shape)].reshape(*rows.shape[:-1], *shape)
+
+
+def past_view(rows: Floats, layout: Layout) -> tuple[Floats, Layout]:
+    """The ring's copies as slots of their own, and their layout."""
+    start, (size,) = layout[SERVED]
+    served = {
+        key: (at - start, shape)
+        for key, (at, shape) in layout.items()
+        if start <= at < start + size and key != SERVED and 0 not in shape
+    }
+    return field_view(rows, layout, RING), served
 
 
 def rearrange(rows: Floats, old: Layout, into: Floats, new: Layout) -> None:
-    """Copy slots into zeroed ones of another layout, field by field."""
-    kept = old.keys() & new.keys()
-    scalars = [key for key in kept if not new[key][1]]
-    for start in range(0, len(rows), 1024):  # fancy indexing makes a copy
-        some = slice(start, start + 1024)
-        into[some, [new[key][0] for key in scalars]] = rows[some, [old[key][0] for key in scalars]]
-    for key in kept.difference(scalars):
+    """Copy slots into zeroed ones of another layout. Fields that it does not have are dropped."""
+    for key in old.keys() & new.keys() - {RING, SERVED}:
         source, destination = field_view(rows, old, key), field_view(into, new, key)
         overlap = tuple(slice(size) for size in map(min, source.shape, destination.shape))
         destination[overlap] = source[overlap]
+    if RING in new and RING in old and old[RING][1][0] == new[RING][1][0]:
+        rearrange(*past_view(rows, old), *past_view(into, new))
+    elif RING in new:  # the model has no past for this horizon but its present
+        field_view(into, new, RING)[:] = field_view(into, new, SERVED)[..., None, :]
 
 
 class Fields:

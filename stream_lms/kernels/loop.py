@@ -2,51 +2,49 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from collections.abc import Callable
 from enum import IntEnum
 from functools import cache
-from typing import Any, cast
 
-from numba import types
-from numba.core import event
-
-from .core import LARGEST, extent_of, row_of, start_over
+from .core import LARGEST, Memo, OneMemo, extent_of, row_of
 from .driver import drive_row
-from .guard import Verdict
-from .jit import entry, inlined, kernel
-from .jit.calls import acquire_gil, integer, release_gil, vector_at
-from .jit.lanes import VECTOR_T, Vector, block_at, blocks, prefetch, smaller
+from .inputs.sparse import FIRST_PLACE, list_present, present_of, sort_present
+from .jit import inlined, kernel
+from .jit.calls import acquire_gil, integer, release_gil, vector_at, without_dispatcher
+from .jit.lanes import Vector, block_at, fill, prefetch, smaller
 from .jit.state import Model, model_at, section, slot_floats
-from .sparse import gather, list_dense, list_pairs, present_of, scatter
 
-# What a call's data is. A number from 0 up means that many pairs: the place of each pair's
-# feature (-1 for an unknown one), and then each pair's value.
+# What a call's data is: the block's values in order, or a `Request`. A number from 0 up means that
+# many positions (int64, -1 for an unknown feature) and then their values.
 DENSE, BATCH = -1, -2
+WARMED = 1280.0  # floats
 
 
 class Request(IntEnum):
-    """The int64 words of a BATCH. An address of 0 means the call's one value for every row."""
+    """The int64 words of a BATCH. An address of 0 means that the rows have no such thing."""
 
     ROWS = 0
-    FORM = 1  # DENSE, or the number of pairs in the only row
-    VALUES = 2
-    ROW_STRIDE = 3
-    COLUMNS = 4  # each feature's offset within a row, unless they are simply in order
-    TARGETS = 5
-    WEIGHTS = 6
-    SLOTS = 7
-    RESULTS = 8
-    OUTPUTS = 9
-
-
-WARMED = 1280.0  # floats
-ABSENT = 1 << 62  # in place of a column's offset: the feature is 0
+    VALUES = 1
+    ROW_STRIDE = 2
+    COLUMN_STRIDE = 3
+    COLUMNS = 4
+    POSITIONS = 5  # of the columns, unless they are the block's in order
+    PAIR_STARTS = 6  # compressed sparse rows
+    PAIR_POSITIONS = 7
+    PAIR_VALUES = 8
+    TARGETS = 9
+    WEIGHTS = 10
+    SLOTS = 11
+    TICKETS = 12  # each row's memo, or -1
+    MEMOS = 13
+    RESULTS = 14
+    OUTPUTS = 15
 
 
 class Staging:
     values: Vector
+    blank: OneMemo
 
 
 staging_of = section(Staging, shared=True)
@@ -54,11 +52,18 @@ staging_of = section(Staging, shared=True)
 
 def _loop(shared: int, slot: int, form: int, data: Vector, target: float, weight: float) -> float:
     """Returns the last prediction, or NaN at the first bad value."""
+    model = _model(shared, slot)
+    if not 0 <= slot < extent_of(model).slots:
+        return math.nan
     if form != BATCH:
-        return _one_row(_model(shared, slot), form, data, target, weight, data, 0)
+        present_of(model).size[0] = 0.0
+        row = data if form == DENSE else _clear(model)
+        if form != DENSE and not _stage(model, data, data + form, 1, form):
+            return math.nan
+        return _one_row(model, row, target, weight, staging_of(model).blank, data, 0)
     lets_threads_run = integer(data, Request.ROWS.value) > 64
     thread = release_gil() if lets_threads_run else data
-    prediction = _rows(shared, slot, data, weight)
+    prediction = _rows(shared, model, data, weight)
     if lets_threads_run:
         acquire_gil(thread)
     return prediction
@@ -66,57 +71,66 @@ def _loop(shared: int, slot: int, form: int, data: Vector, target: float, weight
 
 @inlined
 def _model(shared: int, slot: int) -> Model:
-    extent = extent_of(model_at(vector_at(shared), vector_at(0), 0))
+    extent = extent_of(model_at(vector_at(shared), vector_at(0), vector_at(0), 0))
     state = vector_at(int(extent.state_address)) + slot * int(extent.slot_size)
-    return model_at(vector_at(shared), state, int(extent.features) + 1)
+    return model_at(vector_at(shared), state, state, int(extent.features) + 1)
 
 
 @inlined
-def _rows(shared: int, slot: int, request: Vector, weight: float) -> float:
-    rows, form = integer(request, Request.ROWS.value), integer(request, Request.FORM.value)
-    values = vector_at(integer(request, Request.VALUES.value))
-    stride = integer(request, Request.ROW_STRIDE.value)
-    columns = integer(request, Request.COLUMNS.value)
-    targets = integer(request, Request.TARGETS.value)
-    weights = integer(request, Request.WEIGHTS.value)
-    slots = integer(request, Request.SLOTS.value)
-    results = vector_at(integer(request, Request.RESULTS.value))
-    outputs = integer(request, Request.OUTPUTS.value)
-    model, prediction = _model(shared, slot), 0.0
+def _part(request: Vector, word: Request) -> Vector:
+    return vector_at(integer(request, word.value))
+
+
+@inlined
+def _has(request: Vector, word: Request) -> bool:
+    return integer(request, word.value) != 0
+
+
+@inlined
+def _rows(shared: int, model: Model, request: Vector, weight: float) -> float:
+    rows, outputs = integer(request, Request.ROWS.value), integer(request, Request.OUTPUTS.value)
+    values, stride = _part(request, Request.VALUES), integer(request, Request.ROW_STRIDE.value)
+    targets, results = _part(request, Request.TARGETS), _part(request, Request.RESULTS)
+    prediction, slots = 0.0, _part(request, Request.SLOTS)
     for i in range(rows):
-        if slots:
-            model = _model(shared, integer(vector_at(slots), i))
-            _warm(_model(shared, integer(vector_at(slots), min(i + 1, rows - 1))))
-        if weights:
-            weight = vector_at(weights)[i]
-        target = vector_at(targets)[i] if targets else math.nan
-        row, result = values + i * stride, results + i * outputs
-        if columns:
-            row = _pick(model, row, vector_at(columns), i % 8 == 0)
-        prediction = _one_row(model, form, row, target, weight, result, outputs)
+        if _has(request, Request.SLOTS):
+            model = _model(shared, integer(slots, i))
+            _warm(_model(shared, integer(slots, min(i + 1, rows - 1))))
+        if _has(request, Request.WEIGHTS):
+            weight = _part(request, Request.WEIGHTS)[i]
+        target = targets[i] if _has(request, Request.TARGETS) else math.nan
+        row, memo = values + i * stride, staging_of(model).blank
+        if _has(request, Request.POSITIONS):
+            if not _stage_row(model, request, row, i):
+                return math.nan
+            row = staging_of(model).values
+        ticket = (
+            integer(_part(request, Request.TICKETS), i) if _has(request, Request.TICKETS) else -1
+        )
+        if ticket >= 0:
+            memo = _part(request, Request.MEMOS) + ticket * Memo.SIZE.value
+        prediction = _one_row(model, row, target, weight, memo, results + i * outputs, outputs)
         if prediction != prediction:
             break
+        if ticket >= 0 and target != target:
+            for at in range(Memo.SIZE.value):
+                memo[at] = row_of(model).memo[at]
     return prediction
 
 
 @kernel
 def _one_row(
-    whole: Model, form: int, row: Vector, target: float, weight: float, result: Vector, outputs: int
+    model: Model,
+    row: Vector,
+    target: float,
+    weight: float,
+    memo: Vector,
+    results: Vector,
+    outputs: int,
 ) -> float:
-    model, wide = whole, row_of(whole).wide
-    if form != DENSE and not _in_range(row + form, form):
-        return math.nan
-    if wide:
-        model = gather(whole, list_dense(whole, row) if form < 0 else list_pairs(whole, row, form))
-        row = present_of(whole).values
-    elif form != DENSE:
-        row = _spread(whole, row, form)
-    prediction, verdict = drive_row(model, row, target, weight, result, outputs)
-    if wide and verdict != Verdict.UNSEEN:
-        scatter(whole, model)
-    if verdict == Verdict.POISONED:
-        start_over(whole)
-    return prediction
+    if present_of(model).size[0] > 1.0:
+        sort_present(model)
+    return drive_row(model, row, target, weight, memo, results, outputs)
 
 
 @inlined
@@ -126,56 +140,48 @@ def _warm(model: Model) -> None:
         prefetch(slot_floats(model), block_at(8 * line))
 
 
-@kernel
-def _in_range(values: Vector, count: int) -> bool:
-    """Checked apart from the driver, which never sees the values of unknown features."""
-    fine = True
-    for i in range(count):
-        fine &= not abs(values[i]) > LARGEST
-    return fine
-
-
 @inlined
-def _pick(model: Model, row: Vector, columns: Vector, reads_ahead: bool) -> Vector:
-    """A row whose features are out of order or far apart, as they are in a data frame."""
-    values = staging_of(model).values
-    for i in range(model.width - 1):
-        offset = integer(columns, i)
-        values[i] = 0.0 if offset == ABSENT else row[offset]
-        if reads_ahead:  # the processor follows only so many columns by itself
-            prefetch(row + offset, block_at(32))
-    return values
+def _clear(model: Model) -> Vector:
+    """Start a row in which every feature is 0."""
+    fill(staging_of(model).values, 0.0, model.width)
+    present_of(model).size[0] = 0.0
+    return staging_of(model).values
 
 
 @kernel
-def _spread(model: Model, pairs: Vector, count: int) -> Vector:
-    values = staging_of(model).values
-    for j in blocks(model.width):
-        values[j] = 0.0
+def _stage_row(model: Model, request: Vector, row: Vector, i: int) -> bool:
+    _clear(model)
+    columns, stride = (
+        integer(request, Request.COLUMNS.value),
+        integer(request, Request.COLUMN_STRIDE.value),
+    )
+    if stride != 1 and i % 8 == 0:  # the processor follows only so many columns by itself
+        for column in range(columns):
+            prefetch(row + column * stride, block_at(32))
+    if not _stage(model, _part(request, Request.POSITIONS), row, stride, columns):
+        return False
+    if not _has(request, Request.PAIR_STARTS):
+        return True
+    start = integer(_part(request, Request.PAIR_STARTS), i)
+    count = integer(_part(request, Request.PAIR_STARTS), i + 1) - start
+    positions, values = _part(request, Request.PAIR_POSITIONS), _part(request, Request.PAIR_VALUES)
+    return _stage(model, positions + start, values + start, 1, count)
+
+
+@kernel
+def _stage(model: Model, positions: Vector, values: Vector, stride: int, count: int) -> bool:
+    """Put each value in its place. False for one that is too large, even of an unknown feature."""
+    staged, is_fine = staging_of(model).values, True
     for i in range(count):
-        if pairs[i] >= 0.0:
-            values[int(pairs[i])] = pairs[count + i]
-    return values
-
-
-class _Announcer(event.Listener):  # type: ignore[misc]
-    said = False
-
-    def on_start(self, _: Any) -> None:
-        if not self.said:
-            logging.getLogger("stream_lms").info("Compiling the kernels; later runs reuse them.")
-        self.said = True
-
-    def on_end(self, _: Any) -> None:
-        pass
+        position, value = integer(positions, i), values[i * stride]
+        is_fine &= not abs(value) > LARGEST
+        if 0 <= position < model.width - 1:
+            staged[position] = value
+        elif position >= FIRST_PLACE:
+            list_present(model, position - FIRST_PLACE, value)
+    return is_fine
 
 
 @cache
 def compiled_loop() -> Callable[[int, int, int, bytes, float, float], float]:
-    """The compiled loop, without numba's dispatcher, which would cost more than a row does."""
-    arguments = (types.int64, types.int64, types.int64, VECTOR_T, types.float64, types.float64)
-    with event.install_listener("numba:compile", _Announcer()):
-        return cast(Any, _compiled).compile(arguments)  # type: ignore[no-any-return]
-
-
-_compiled = entry(_loop, nogil=False)
+    return without_dispatcher(_loop, int, int, int, bytes, float, float)

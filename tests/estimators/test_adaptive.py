@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 from stream_lms import AdaptiveRegressor, RLSRegressor
-from stream_lms.kernels.adaptive_factors import NARROW
+from stream_lms.kernels.rules.ensemble import WIDEST
 from tests.estimators.streams import TRUE_WEIGHTS, base_stream, dicts, rms
 
 seeds = pytest.mark.parametrize("seed", range(3))
@@ -175,7 +175,7 @@ def test_starting_weights_help_at_once_and_are_corrected():
 
 def test_a_wide_model_learns_unscaled_features_and_a_level():
     rng = np.random.default_rng(0)
-    X = rng.standard_normal((8000, NARROW + 45))
+    X = rng.standard_normal((8000, WIDEST + 45))
     y = X[:, :20].sum(axis=1) + autoregressive(rng, 8000, 0.9)
     errors = errors_of((X + 5) * 10.0 ** rng.integers(-6, 7, X.shape[1]), y)
     assert np.abs(errors).max() < 6 * y.std()
@@ -185,7 +185,7 @@ def test_a_wide_model_learns_unscaled_features_and_a_level():
 def test_a_model_that_grows_wide_keeps_what_it_learned():
     X, clean, noise = base_stream(3000)
     model = trained(X[:2000], (clean + noise)[:2000])
-    rare = np.random.default_rng(1).random((1000, NARROW)) < 0.01
+    rare = np.random.default_rng(1).random((1000, WIDEST)) < 0.01
     assert rms(errors_of(np.column_stack([X[2000:], rare]), (clean + noise)[2000:], model)) < 0.12
     assert "MemberFactors.upper" not in model.bank.layout
 

@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 from river import conf
 
-from benchmarks.intervals import late_coverage
 from stream_lms import LMSRegressor, RLSRegressor
 from stream_lms.errors import UserError
 from stream_lms.estimators.bank import Output
@@ -137,14 +136,6 @@ def test_rls_is_less_sure_far_from_its_data():
         expected = 0.1 * np.sqrt(1 + x @ np.linalg.solve(rows.T @ rows, x))
         sigma = model.predict_dist_one(dict(enumerate(x[1:]))).sigma
         assert sigma == pytest.approx(expected, rel=0.04)
-
-
-def test_intervals_are_widened_to_hold_targets_whose_labels_come_late():
-    X, clean, noise = base_stream(10_000)
-    y = clean + noise + np.sin(np.arange(len(X)) / 40)  # the last label says much about the next
-    before, after = late_coverage(make("AdaptiveRegressor"), X, y, delay=25)
-    assert before < 0.8
-    assert after == pytest.approx(0.95, abs=0.02)
 
 
 def test_errors_too_large_to_square_pass():

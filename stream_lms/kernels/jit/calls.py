@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+import logging
+from collections.abc import Callable
+from typing import Any, cast
 
 from llvmlite import ir
 from numba import types
+from numba.core import event
 from numba.extending import NativeValue, unbox
 
+from .compiling import entry
 from .lanes import ADDRESS, I64, VECTOR_T, Native, Vector, call, native
 
 _OPAQUE = ir.IntType(8).as_pointer()
@@ -47,3 +51,23 @@ def _restore_thread(builder: Any, thread: Any) -> None:
 @native(types.none, VECTOR_T, emit=_restore_thread)
 def acquire_gil(thread: Vector) -> None:
     raise NotImplementedError
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    said = False
+
+    def on_start(self, _: Any) -> None:
+        if not self.said:
+            logging.getLogger("stream_lms").info("Compiling the kernels; later runs reuse them.")
+        self.said = True
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+def without_dispatcher(function: Callable[..., float], *arguments: type) -> Callable[..., float]:
+    """The function compiled for one signature: numba's dispatcher costs more than a row does."""
+    kinds = {int: types.int64, float: types.float64, bytes: VECTOR_T}
+    with event.install_listener("numba:compile", _Announcer()):
+        compiled = cast(Any, entry(function, nogil=False))
+        return compiled.compile(tuple(map(kinds.__getitem__, arguments)))  # type: ignore[no-any-return]

@@ -244,6 +244,24 @@ def block_at(entry: int) -> Block:
     raise NotImplementedError
 
 
+@native(BLOCK_T, _INT, emit=lambda b, i: b.mul(i, I64(LANES)))
+def nth(number: int) -> Block:
+    """A block by its number, in a vector that holds lanes for each entry."""
+    raise NotImplementedError
+
+
+def _four(builder: Any, *values: Any) -> Any:
+    result = _WIDE(None)
+    for number, value in enumerate(values):
+        result = builder.insert_element(result, value, I32(number))
+    return result
+
+
+@native(LANES_T, *[_REAL] * LANES, emit=_four)
+def four(first: float, second: float, third: float, fourth: float) -> Lanes:
+    raise NotImplementedError
+
+
 @native(LANES_T, _REAL, emit=_widen)
 def lanes(value: float) -> Lanes:
     """Four of the same value."""
@@ -286,13 +304,6 @@ def _bits(builder: Any, mask: Any) -> Any:
     types.boolean, MASK_T, emit=lambda b, m: b.icmp_unsigned("!=", _bits(b, m), ir.IntType(4)(0))
 )
 def any_of(mask: Mask) -> bool:
-    raise NotImplementedError
-
-
-@native(
-    types.boolean, MASK_T, emit=lambda b, m: b.icmp_unsigned("==", _bits(b, m), ir.IntType(4)(15))
-)
-def all_of(mask: Mask) -> bool:
     raise NotImplementedError
 
 
@@ -364,6 +375,36 @@ for _pair in ((LANES_T, LANES_T), (LANES_T, _REAL), (_REAL, LANES_T), (_REAL, _R
     define(
         where, LANES_T, (MASK_T, *_pair), lambda b, m, x, y: b.select(m, _widen(b, x), _widen(b, y))
     )
+
+
+@inlined
+def within(value: Number, limit: float) -> Number:
+    return larger(smaller(value, limit), -limit)
+
+
+@inlined
+def copy(source: Vector, into: Vector, width: int) -> None:
+    for j in blocks(width):
+        into[j] = source[j]
+
+
+@inlined
+def fill(vector: Vector, value: float, width: int) -> None:
+    for j in blocks(width):
+        vector[j] = value
+
+
+@inlined
+def add(factor: float, vector: Vector, into: Vector, width: int) -> None:
+    """`into += factor·vector`."""
+    for j in blocks(width):
+        into[j] += factor * vector[j]
+
+
+@inlined
+def add_to_first(amount: float, vector: Vector) -> None:
+    """As a block: reading a block straight after writing one float of it stalls."""
+    vector[nth(0)] += four(amount, 0.0, 0.0, 0.0)
 
 
 @inlined

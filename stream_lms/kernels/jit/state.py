@@ -2,20 +2,22 @@
 
 Each kernel module declares the fields it keeps as a section:
 
-    class Guard:
-        spikes: float
-        reach: Vector                                      # an entry for each feature
+    class Jumps:
+        count: float
+        largest: Vector                                    # an entry for each feature
         ring: Annotated[Vector, lambda plan: (64,)]        # or any other shape
 
-    guard_of = section(Guard)
+    jumps_of = section(Jumps)
 
-A kernel then reads and writes `guard_of(model).reach[j]`. A new model, and a new feature's
+A kernel then reads and writes `jumps_of(model).largest[j]`. A new model, and a new feature's
 entries, are all zeros. A `shared` section belongs to the bank, not to one model: its floats are
 the settings of the same name, and its arrays are scratch space that keeps nothing between rows.
+Predicting reads only `served` sections, so a copy of those can stand for the model as it was.
 """
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import (
@@ -35,14 +37,9 @@ from numba.core import cgutils
 from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 
-from .lanes import ADDRESS, I64, LANES, MATRIX_T, VECTOR_T, Matrix, Native, Vector, define, native
+from .lanes import ADDRESS, I64, MATRIX_T, VECTOR_T, Matrix, Native, Vector, define, native
 
 S = TypeVar("S")
-
-# Past this width, rules see only the features that are present in the row.
-DENSE_WIDTH = 1024
-# Past this width, the gradient rules keep no matrices.
-MATRIX_WIDTH = 72
 
 
 class Model(Protocol):
@@ -50,7 +47,7 @@ class Model(Protocol):
 
     @property
     def width(self) -> int:
-        """Entries in use in each vector: the intercept's, then the features'."""
+        """Entries in use in each vector: the intercept's, then those of the block's features."""
 
 
 class Optional:
@@ -65,17 +62,8 @@ class Plan:
     """What decides the shapes. Settings read as attributes, and are 0 unless given."""
 
     settings: Mapping[str, float]
-    width: int
-
-    @property
-    def capacity(self) -> int:
-        """The padded length of a vector. It grows by steps, so that growth costs linear time."""
-        step = max(LANES, 1 << max(self.width.bit_length() - 4, 0))
-        return -(-self.width // step) * step
-
-    @property
-    def wide(self) -> bool:
-        return self.width > DENSE_WIDTH
+    capacity: int  # the padded length of a vector over the block
+    places: int  # and of one over the rest
 
     def __getattr__(self, name: str) -> float:
         if name.startswith("_") or name == "settings":
@@ -90,6 +78,7 @@ class Field:
     kind: Any  # float, Vector or Matrix
     shape: Callable[[Plan], tuple[int, ...]]
     shared: bool
+    served: bool
     when: Callable[[Plan], object]
 
 
@@ -100,20 +89,24 @@ _SHAPES: dict[Any, Callable[[Plan], tuple[int, ...]]] = {
     Vector: lambda plan: (plan.capacity,),
     Matrix: lambda plan: (plan.capacity, plan.capacity),
 }
-_MODEL = ir.LiteralStructType([ADDRESS, ADDRESS, I64])  # shared floats, slot, width
+_MODEL = ir.LiteralStructType([ADDRESS, ADDRESS, ADDRESS, I64])  # as `model_at` takes them
 MODEL_T = Native("Model", _MODEL)
 
 
 def section(
-    declaration: type[S], shared: bool = False, when: Callable[[Plan], object] = lambda plan: True
+    declaration: type[S],
+    shared: bool = False,
+    served: bool = False,
+    when: Callable[[Plan], object] = lambda plan: True,
 ) -> Callable[[Model], S]:
     """Give every model the declared fields, and return the kernel function that reaches them."""
     title = declaration.__name__
     assert title not in CONDITIONS, f"two sections are called {title}"
     CONDITIONS[title] = when
-    for name, hint in get_type_hints(declaration, include_extras=True).items():
+    module = vars(sys.modules[declaration.__module__])  # which the shapes' lambdas must see
+    for name, hint in get_type_hints(declaration, module, include_extras=True).items():
         kind, shape = get_args(hint) if get_origin(hint) is Annotated else (hint, _SHAPES[hint])
-        FIELDS[f"{title}.{name}"] = Field(title, name, kind, shape, shared, when)
+        FIELDS[f"{title}.{name}"] = Field(title, name, kind, shape, shared, served, when)
 
     def reach(model: Model) -> S:
         raise NotImplementedError
@@ -133,8 +126,9 @@ def table_keys() -> list[str]:
 
 def scalar_offsets(shared: bool) -> dict[str, int]:
     """Scalars sit at fixed places: first in a slot, and after the table in the shared floats."""
-    keys = (key for key, f in FIELDS.items() if f.kind is float and f.shared == shared)
-    return {key: at for at, key in enumerate(sorted(keys), len(table_keys()) if shared else 0)}
+    keys = [key for key, f in FIELDS.items() if f.kind is float and f.shared == shared]
+    keys.sort(key=lambda key: (FIELDS[key].served, key))
+    return {key: at for at, key in enumerate(keys, len(table_keys()) if shared else 0)}
 
 
 def _constant(builder: Any, address: Any) -> Any:
@@ -154,7 +148,8 @@ def _address(builder: Any, model: Any, key: str) -> Any:
         offset = I64(scalar_offsets(field.shared)[key])
     else:
         offset = _look_up(builder, model, key)
-    return builder.gep(builder.extract_value(model, 0 if field.shared else 1), [offset])
+    start = builder.extract_value(model, 0 if field.shared else 2 if field.served else 1)
+    return builder.gep(start, [offset])
 
 
 @infer_getattr
@@ -172,7 +167,7 @@ class _Attributes(AttributeTemplate):  # type: ignore[misc]
 def _get(context: Any, builder: Any, owner: Any, model: Any, name: str) -> Any:
     key = f"{owner.name}.{name}"
     if owner == MODEL_T:
-        return builder.extract_value(model, 2)
+        return builder.extract_value(model, 3)
     if key not in FIELDS:
         return builder.icmp_signed("!=", _look_up(builder, model, owner.name), I64(0))
     field, address = FIELDS[key], _address(builder, model, key)
@@ -196,9 +191,10 @@ lower_setattr_generic(Native)(_set)
 
 
 @native(
-    MODEL_T, VECTOR_T, VECTOR_T, types.int64, emit=lambda b, *v: cgutils.make_anonymous_struct(b, v)
+    MODEL_T, *[VECTOR_T] * 3, types.int64, emit=lambda b, *v: cgutils.make_anonymous_struct(b, v)
 )
-def model_at(shared: Vector, slot: Vector, width: int) -> Model:
+def model_at(shared: Vector, slot: Vector, served: Vector, width: int) -> Model:
+    """`served` is the slot again, or where a copy of its served sections would start."""
     raise NotImplementedError
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 
-from .core import core_of, row_of
-from .evidence import bounded, evidence_of
-from .givens import add_ridge, factors_of, leverage, project, rotation_of
-from .jit import kernel
-from .jit.lanes import Vector, blocks, dot, indices, larger, smaller, where
-from .jit.state import Model, Optional, section
+from ..core import bounded, core_of, row_of
+from ..inputs.moments import means_of
+from ..jit import kernel
+from ..jit.lanes import Vector, blocks, dot, larger, smaller, where
+from ..jit.state import Model, Optional, section
+from ..rules.givens import add_ridge, factors_of, leverage, project_unit, rotation_of
+from .sensitivity import evidence_of
 
 MEMORY = 5000.0  # rows
 STRONGEST = 30.0  # times a feature's mean square
@@ -60,7 +61,7 @@ def tune_ridge(model: Model) -> None:
     There the penalty `λ‖w‖²` is one noise variance for each weight that the data determine. This
     costs O(d³), so it waits until the rows have grown by a sixteenth.
     """
-    ridge, factors, unit = ridge_of(model), factors_of(model), rotation_of(model).pseudo_row
+    ridge, factors = ridge_of(model), factors_of(model)
     ridge.wait -= 1.0
     if ridge.wait > 0.0:
         return
@@ -70,16 +71,13 @@ def tune_ridge(model: Model) -> None:
     else:
         determined = penalty = 0.0
         for i in range(1, model.width):
-            for j in blocks(model.width):
-                unit[j] = where(abs(indices(j) - i) < 0.5, 1.0, 0.0)
-            project(model, unit, 0.0)
+            project_unit(model, i)
             weight = dot(rotation_of(model).projected, factors.solution, model.width)
             weight -= core_of(model).weights[i]
             penalty += factors.ridge * weight * weight
             determined += larger(1.0 - factors.ridge * leverage(model), 0.0)
-        noise = larger(factors.objective, 1e-300) / larger(
-            factors.rows - row_of(model).fit_intercept, 1.0
-        )
+        freedom = larger(factors.rows - row_of(model).fit_intercept, 1.0)
+        noise = larger(factors.objective, 1e-300) / freedom
         change = (determined + DAMPING) / (penalty / noise + DAMPING)
         # With few rows to spare, the noise moves with λ and hides most of the imbalance.
         change **= 1.0 / larger(1.0 - determined / factors.rows, 0.25)
@@ -94,7 +92,7 @@ def _first_guess(model: Model) -> float:
     """The λ at which the features, at their typical size, would explain much of the target."""
     row, core, logs, count = row_of(model), core_of(model), 0.0, 0.0
     for i in range(1, model.width):
-        deviation = abs(row.x[i] - row.fit_intercept * core.mean[i])
+        deviation = abs(row.x[i] - row.fit_intercept * means_of(model).mean[i])
         if deviation > 1e-50 and (core.age or not row.fit_intercept):
             logs += 2.0 * math.log(deviation)
             count += 1.0

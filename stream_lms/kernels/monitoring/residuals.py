@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Annotated
 
-from .core import core_of, row_of
-from .jit import kernel
-from .jit.lanes import Matrix, Vector, blocks, lanes, larger, smaller, where
-from .jit.state import Model, Optional, Plan, section
+from ..core import TINY, row_of
+from ..inputs.moments import means_of
+from ..jit import kernel
+from ..jit.lanes import Matrix, Vector, blocks, lanes, smaller, where, within
+from ..jit.state import Model, Optional, Plan, section
 
 DEGREE = 3
 STRIDE, WARM_UP = 11, 1000.0  # after the warm-up, one row in STRIDE is enough
@@ -35,12 +36,12 @@ class Residuals(Optional):
     tails: Vector  # e²u⁴
 
 
-residuals_of = section(Residuals, when=lambda plan: plan.diagnose and not plan.wide)
+residuals_of = section(Residuals, when=lambda plan: plan.diagnose)
 
 
 @kernel
 def sample_residual(model: Model, error: float, before: float) -> None:
-    residuals, x, mean = residuals_of(model), row_of(model).x, core_of(model).mean
+    residuals, x, mean = residuals_of(model), row_of(model).x, means_of(model).mean
     residuals.samples += 1.0
     rate = 1.0 / smaller(residuals.samples, MEMORY)
     residuals.mean += rate * (error - residuals.mean)
@@ -48,9 +49,9 @@ def sample_residual(model: Model, error: float, before: float) -> None:
     residuals.persistence += rate * (error * before - residuals.persistence)
     for j in blocks(model.width):
         deviation = x[j] - mean[j]
-        spread = residuals.spread[j] + rate * (abs(deviation) + 1e-140 - residuals.spread[j])
+        spread = residuals.spread[j] + rate * (abs(deviation) + TINY - residuals.spread[j])
         residuals.spread[j] = spread
-        u = larger(-FARTHEST, smaller(deviation / spread, FARTHEST))
+        u = within(deviation / spread, FARTHEST)
         u = where(abs(u) > 1e-6, u, 1e-6)  # no mean may decay to a denormal
         power = lanes(1.0)
         for degree in range(2 * DEGREE):

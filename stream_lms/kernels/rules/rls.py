@@ -4,28 +4,38 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from .core import core_of, row_of
+from ..core import TINY, core_of, extent_of, row_of
+from ..jit import inlined, kernel
+from ..jit.lanes import (
+    Matrix,
+    Vector,
+    any_of,
+    blocks,
+    dot,
+    fill,
+    lanes,
+    larger,
+    root,
+    smaller,
+    where,
+)
+from ..jit.state import Model, Optional, section
 from .givens import (
     ROUNDING,
     add_ridge,
     back_substitute,
+    clear,
     factors_of,
     leverage,
     loosen,
     project,
-    rotate,
     rotation_of,
     start,
-    tally,
+    take_in,
 )
-from .gradient import _track_median
-from .guard import suspects_of
-from .jit import inlined, kernel
-from .jit.lanes import Matrix, Vector, all_of, blocks, dot, lanes, larger, root, smaller, where
-from .jit.state import Model, Optional, section
+from .losses import track_median
 
 FLOOR = 0.01  # of the most that was ever known about a direction
-TINY = 1e-140
 EXACT_WIDTH = 16  # past it, work that costs O(d³) is saved up for every few rows
 YOUNG = 512  # rows
 OUTLIER = 5.0  # median absolute errors
@@ -81,28 +91,17 @@ def learn_rls(model: Model, target: float, error: float, weight: float) -> float
             factors.ridge = settings.ridge
         start(model, factors.ridge)
     if settings.robust:
-        weight *= _credence(model, error)
+        weight *= _robust_weight(model, error)
     if memory_of(model).active:
         _forget(model, error)
-    share = _take_in(model, row.x, target, weight) / weight
-    if row.diagnose:
+    share = take_in(model, row.x, target, weight, settings.forgetting)
+    if row.diagnose or extent_of(model).places:
         back_substitute(model, rotation_of(model).taken, row.gain)
     if window_of(model).active:
         _slide(model, target, weight)
     elif settings.process_noise or factors.ridge < settings.ridge:
         _keep_up(model)
     return share
-
-
-@kernel
-def _take_in(model: Model, x: Vector, target: float, weight: float) -> float:
-    magnitude, forgetting = factors_of(model).magnitude, rls_settings_of(model).forgetting
-    for j in blocks(model.width):
-        # A zero does not fade it: the rounding that an idle feature left in `U` does not fade.
-        size = abs(x[j])
-        magnitude[j] = larger(where(size > 0.0, forgetting, 1.0) * magnitude[j], size)
-    tally(model, target, weight)
-    return rotate(model, target, weight)
 
 
 @inlined
@@ -157,13 +156,13 @@ def _keep_up(model: Model) -> None:
 
 
 @kernel
-def _credence(model: Model, error: float) -> float:
+def _robust_weight(model: Model, error: float) -> float:
     """A row's weight: Huber's past the median error, and falling faster for an outlier."""
     factors, memory = factors_of(model), memory_of(model)
     size = abs(error) / root(1.0 + leverage(model))
     if not size:
         return 1.0
-    typical = _track_median(model, size)
+    typical = track_median(model, size)
     # Rows judged by a young model, or when errors were far larger, may have been outliers.
     age = int(core_of(model).age)
     doubtful = (age <= YOUNG and not age & (age - 1)) or 8.0 * typical < memory.error_scale
@@ -179,15 +178,6 @@ def _credence(model: Model, error: float) -> float:
 
 
 @kernel
-def release_suspects(model: Model) -> None:
-    """Forget the weights of the features whose scale the guard withdrew."""
-    for k in range(1, model.width):
-        if suspects_of(model).withdrawn[k]:
-            loosen(model, k, 1.0 / TINY)
-            factors_of(model).magnitude[k] = 0.0
-
-
-@kernel
 def _slide(model: Model, target: float, weight: float) -> None:
     """Swap the row for the oldest one.
 
@@ -197,33 +187,31 @@ def _slide(model: Model, target: float, weight: float) -> None:
     factors, window, x = factors_of(model), window_of(model), row_of(model).x
     size = rls_settings_of(model).window
     at = int(smaller(larger(window.next, 0.0), size - 1.0))
-    oldest, sound = window.rows[at], lanes(0.0) < 1.0
+    oldest, has_cancelled = window.rows[at], lanes(0.0) > 0.0
     for j in blocks(model.width):
         window.peak[j] = larger(window.peak[j], factors.diagonal[j])
     window.peak_squares = larger(window.peak_squares, factors.target_squares)
     if window.weights[at]:
         project(model, oldest, ROUNDING)
-        _take_in(model, oldest, window.targets[at], -window.weights[at])
+        take_in(model, oldest, window.targets[at], -window.weights[at], 1.0)
     for j in blocks(model.width):
-        sound &= factors.diagonal[j] >= FLOOR * window.peak[j]
+        has_cancelled |= factors.diagonal[j] < FLOOR * window.peak[j]
         oldest[j] = x[j]
     window.targets[at], window.weights[at] = target, weight
     window.next = where(at + 1.0 < size, at + 1.0, 0.0)
-    if not (window.next and all_of(sound) and factors.target_squares >= 1e-4 * window.peak_squares):
+    is_sound = factors.target_squares >= 1e-4 * window.peak_squares and factors.objective < 1e300
+    if any_of(has_cancelled) or not (window.next and is_sound):
         _rebuild(model)
 
 
 @kernel
 def _rebuild(model: Model) -> None:
     factors, window = factors_of(model), window_of(model)
-    for j in blocks(model.width):
-        factors.magnitude[j] = window.peak[j] = 0.0
-        for i in range(model.width):
-            factors.upper[i][j] = 0.0
-    factors.started = factors.rows = factors.total_weight = factors.objective = 0.0
-    factors.target_mean = factors.target_squares = window.peak_squares = 0.0
+    clear(model)
+    fill(window.peak, 0.0, model.width)
+    window.peak_squares = 0.0
     start(model, factors.ridge)
     for at in range(int(rls_settings_of(model).window)):
         if window.weights[at]:
             project(model, window.rows[at], ROUNDING)
-            _take_in(model, window.rows[at], window.targets[at], window.weights[at])
+            take_in(model, window.rows[at], window.targets[at], window.weights[at], 1.0)

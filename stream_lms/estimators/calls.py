@@ -1,0 +1,243 @@
+"""The only caller of the driver. The kernels check no bounds, so what they get is checked here."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import repeat
+from math import isnan, nan
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..errors import UserError
+from ..kernels.core import LARGEST, Memo
+from ..kernels.driver import Output
+from ..kernels.jit.state import scalar_offsets
+from ..kernels.layout import Arrangement
+from ..kernels.loop import BATCH, Request, compiled_loop
+from .frames import check_weights, checked, largest, number
+
+SparseRows = tuple[Ints, Ints, Floats]  # where each row's pairs start, their positions and values
+_REQUEST = struct.Struct(f"{len(Request)}q")
+_SHARED = scalar_offsets(shared=True)
+_NO_SHORTCUT = -1, None, None, None, 0, None
+
+
+def aligned_zeros(size: int) -> Floats:
+    """Zeros that start on a cache line, so that no block straddles two."""
+    spare = np.zeros(size + 8)
+    start = -_address(spare) % 64 // 8
+    return spare[start : start + size]
+
+
+def _address(array: Any) -> int:
+    return 0 if array is None else int(array.ctypes.data)
+
+
+class Memory:
+    """The state, and the shared floats that tell the driver its shape.
+
+    A bank that grows makes a new one. A call holds on to the one that it began with, so another
+    thread cannot free or reshape what the driver is reading.
+    """
+
+    def __init__(self, rows: Floats, arrangement: Arrangement, block: list[Hashable]) -> None:
+        self.rows, self.arrangement, self.block = rows, arrangement, block
+        self.places = int(arrangement.head[_SHARED["Extent.places"]])
+        self._head = arrangement.head.copy()
+        extent = {"state_address": _address(rows), "slots": len(rows), "features": len(block)}
+        for name, value in extent.items():
+            self._head[_SHARED[f"Extent.{name}"]] = value
+        self.shared = self.new_shared()
+        self.address = _address(self.shared)
+
+    def new_shared(self) -> Floats:
+        shared = aligned_zeros(self.arrangement.shared_size)
+        shared[: len(self._head)] = self._head
+        return shared
+
+
+class Caller:
+    """The part of `Bank` that runs rows."""
+
+    memory: Memory
+    positions: dict[Hashable, int]
+    slots: int
+
+    @property
+    def names(self) -> list[Hashable]:
+        raise NotImplementedError
+
+    def _use(self, memory: Memory) -> None:
+        self.memory = memory
+        self._columns: tuple[list[Hashable], Ints] | None = None
+        # What a dict of exactly the block's features needs; made on first use, by `run_row`.
+        self.shortcut: tuple[int, Any, Any, Any, int, Any] = _NO_SHORTCUT
+
+    def _open_shortcut(self) -> None:
+        memory = self.memory
+        names = memory.block
+        read: Callable[[Any], Any] = lambda x: [x[name] for name in names]  # noqa: E731
+        if len(names) > 1:
+            read = itemgetter(*names)
+        pack = struct.Struct(f"{len(names)}d").pack
+        self.shortcut = len(names), read, pack, compiled_loop(), memory.address, memory
+
+    def run(
+        self,
+        X: Floats,
+        y: Floats | None = None,
+        w: Floats | float | None = None,
+        slots: Ints | int | None = None,
+        outputs: int = 1,
+        names: Sequence[Hashable] | None = None,
+        sparse: SparseRows | None = None,
+        memos: Floats | None = None,
+        tickets: Ints | None = None,
+    ) -> Floats:
+        """Predict and then learn each row; return at least the first `outputs` of `Output`.
+
+        X is read in place, by rows or by columns. Its columns are the bank's features unless
+        `names` says otherwise, and `sparse` adds more. A row whose target is NaN is only predicted,
+        and fills in the line of `memos` that its ticket names, for its label to be judged by. A bad
+        value leaves every slot as it was.
+        """
+        memory, names = self.memory, self.names if names is None else names
+        X = np.require(X, np.float64, "A")
+        if X.ndim != 2 or X.shape[1] != len(names):
+            raise UserError(f"X has shape {X.shape} for {len(names)} features")
+        rows, (stride, column_stride) = len(X), (step // 8 for step in X.strides)
+        y, w = _per_row(y, rows, "y"), 1.0 if w is None else w
+        weights, weight = (_per_row(w, rows, "w"), 1.0) if np.ndim(w) else (None, float(w))
+        slot, each_slot = (0, slots) if isinstance(slots, np.ndarray) else (int(slots or 0), None)
+        each_slot = _within(_per_row(each_slot, rows, "slots", np.int64), 0, self._slots_in(memory))
+        _within(np.array([slot]), 0, self._slots_in(memory))
+        pairs = _checked_pairs(sparse, rows)
+        tickets = _checked_tickets(tickets, memos, rows)
+        is_in_order = sparse is None and column_stride == 1 and names == memory.block
+        positions = None if is_in_order else self._positions_of(names)
+
+        backup = None
+        if y is not None and each_slot is None and memory.rows.shape[1] < X.size:
+            backup = memory.rows[slot].copy()  # cheaper than a look at every value
+        elif y is not None:
+            self.check(X, y, w, names, pairs[2])
+        # Its own scratch space lets a batch run beside other threads' predictions.
+        shared, results = memory.new_shared(), _room_for(rows, outputs or int(tickets is not None))
+        arrays = positions, *pairs, y, weights, each_slot, tickets, memos, results
+        shape = rows, _address(X), stride, column_stride, len(names)
+        request = _REQUEST.pack(*shape, *map(_address, arrays), results.shape[1])
+        if isnan(compiled_loop()(_address(shared), slot, BATCH, request, nan, weight)):
+            if backup is not None:
+                memory.rows[slot] = backup
+            self.check(X, y, w, names, pairs[2])
+            raise FloatingPointError("a prediction was not a number")
+        return results
+
+    def _slots_in(self, memory: Memory) -> int:
+        return min(self.slots, len(memory.rows))
+
+    def _positions_of(self, names: Sequence[Hashable]) -> Ints:
+        columns = self._columns
+        if columns is None or columns[0] != names:
+            found = np.fromiter(map(self.positions.get, names, repeat(-1)), np.int64, len(names))
+            columns = self._columns = list(names), np.append(found, -1)  # never at address 0
+        return columns[1]
+
+    def run_row(self, slot: int, x: Mapping[Any, Any], y: float, w: float) -> float:
+        """`run` for one dict. Unknown features are ignored, and `y` and `w` are already checked."""
+        if self.shortcut[0] < 0:
+            self._open_shortcut()
+        positions = [*map(self.positions.get, x, repeat(-1))]
+        try:
+            return self.run_pairs(slot, positions, x.values(), y, w)
+        except (struct.error, FloatingPointError):
+            return self.run_pairs(slot, positions, checked(x).values(), y, w)
+
+    def run_pairs(
+        self, slot: int, positions: Sequence[int], values: Any, y: float, w: float
+    ) -> float:
+        """`run` for one row, given as the positions of some features and their values."""
+        count = len(positions)
+        return self.run_packed(slot, struct.pack(f"{count}q{count}d", *positions, *values), y, w)
+
+    def run_packed(self, slot: int, pairs: bytes, y: float, w: float) -> float:
+        """`run_pairs` for int64 positions followed by as many float64 values."""
+        memory = self.memory
+        prediction = compiled_loop()(memory.address, slot, len(pairs) // 16, pairs, y, w)
+        if prediction != prediction:
+            raise FloatingPointError("a prediction was not a number")
+        return prediction
+
+    def describe_row(self, slot: int, x: Mapping[Any, Any], outputs: int) -> Floats:
+        """The first `outputs` of `Output` for one dict, which is not learned."""
+        positions = [*map(self.positions.get, x, repeat(-1))]
+        try:
+            return self.describe_pairs(slot, positions, x.values(), outputs)
+        except (struct.error, FloatingPointError):
+            return self.describe_pairs(slot, positions, checked(x).values(), outputs)
+
+    def describe_pairs(
+        self, slot: int, positions: Sequence[int], values: Any, outputs: int
+    ) -> Floats:
+        count, memory, results = len(positions), self.memory, _room_for(1, outputs)
+        pairs = np.frombuffer(struct.pack(f"{count}q{count}dx7x", *positions, *values))
+        start = _address(pairs)
+        shape = 1, start + 8 * count, 0, 1, count, start
+        request = _REQUEST.pack(*shape, *[0] * 8, _address(results), results.size)
+        if isnan(compiled_loop()(memory.address, slot, BATCH, request, nan, 0.0)):
+            raise FloatingPointError("a prediction was not a number")
+        return results.ravel()
+
+    @staticmethod
+    def check(
+        X: Floats, y: Any, w: Any, names: Sequence[Hashable], sparse_values: Floats | None = None
+    ) -> None:
+        """Raise an error that names the first bad value, if there is one."""
+        if largest(X) > LARGEST:
+            row, column = np.argwhere(np.abs(X) > LARGEST)[0]
+            number(float(X[row, column]), f"in row {row}, feature", names[column])
+        if sparse_values is not None:
+            number(largest(sparse_values), "the size of a sparse value")
+        if y is not None and (rows := np.flatnonzero(np.abs(y) > LARGEST)).size:
+            number(float(np.ravel(y)[rows[0]]), f"in row {rows[0]}, the target")
+        check_weights(w)
+
+
+def _room_for(rows: int, outputs: int) -> Floats:
+    """The driver writes the prediction, or the interval too, or everything."""
+    return np.empty((rows, outputs if outputs <= 1 else 3 if outputs <= 3 else len(Output)))
+
+
+def _per_row(values: Any, rows: int, name: str, kind: type = np.float64) -> Any:
+    if values is None:
+        return None
+    if np.shape(values) != (rows,):
+        raise UserError(f"{name} has shape {np.shape(values)} for {rows} rows")
+    return np.require(values, kind, ("C", "A"))
+
+
+def _within(indices: Any, low: int, high: int) -> Any:
+    if indices is not None and len(indices) and not low <= indices.min() <= indices.max() < high:
+        raise IndexError(f"an index is not between {low} and {high - 1}")
+    return indices
+
+
+def _checked_pairs(sparse: SparseRows | None, rows: int) -> tuple[Any, Any, Any]:
+    if sparse is None:
+        return None, None, None
+    positions = _per_row(sparse[1], len(sparse[2]), "the sparse positions", np.int64)
+    starts = _per_row(sparse[0], rows + 1, "the sparse starts", np.int64)
+    values = _per_row(sparse[2], len(positions), "the sparse values")
+    return _within(starts, 0, len(positions) + 1), positions, values
+
+
+def _checked_tickets(tickets: Ints | None, memos: Any, rows: int) -> Any:
+    if tickets is None:
+        return None
+    if memos.dtype != np.float64 or memos.shape[1:] != (Memo.SIZE,) or not memos.flags.carray:
+        raise UserError(f"memos must be a writable matrix of floats with {Memo.SIZE:d} columns")
+    return _within(_per_row(tickets, rows, "tickets", np.int64), -1, len(memos))

@@ -1,0 +1,1 @@
+"""How a row moves the weights."""

@@ -1,0 +1,1 @@
+"""What a model chooses for itself, from its own errors."""
