@@ -21,7 +21,6 @@ REASONS = (
     "malformed",
     "too_large",
     "not_a_number",
-    "not_a_time",
     "out_of_range",
     "target_out_of_range",
     "no_key",

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from ..errors import UserError
 from ..snapshots import Snapshot
-from . import hints, storage
+from . import hints
 from .batches import Messages, Outcome, Predictions, Reject, Rows
-from .cells import Cells, as_texts
-from .decoding import Decoder
-from .fields import listing
+from .formats import Decoder
 from .job import MESSAGE_KEY, Job
 from .learner import Batch, Learner
-from .models import Note, build
-from .pages import Pages
-from .reading import Reader, parents
+from .predictor import Predictor
+from .state import exports, merging, migration
+from .state.checkpoints import Checkpoints
+from .state.models import Note, build
+from .state.stored import stored_job
+from .state.tally import SUMS
 from .status import Status
-from .tally import SUMS
+from .values import Cells, parents
 
 PATIENCE = 1000  # events without the target before that is worth a notice
 
@@ -32,63 +32,77 @@ class Engine:
     _optional: Collection[str | None] = ()  # fields that new rows for a saved model may lack
 
     def __init__(self, job: Job, start: Snapshot | None = None) -> None:
-        learner = Learner(job, build(job)) if start is None else storage.started(job, start)
-        self._open(storage.Checkpoints(job, learner, Pages({})))
-        if start is not None and "job" in start.meta:
-            saved = storage.stored_job(start.meta)
-            self._optional = {saved.target, saved.weight, *saved.ignore}
+        if start is None:
+            learner = Learner(Predictor(job, build(job)))
+        else:
+            start, waiting = merging.in_one_bank(start)
+            learner = exports.started(job, start, waiting)
+            if "job" in start.meta:
+                saved = stored_job(start.meta)
+                self._optional = {saved.target, saved.weight, *saved.ignore}
+        self._open(Checkpoints(job, learner))
+
+    @classmethod
+    def _of(cls, checkpoints: Checkpoints) -> Self:
+        engine = cls.__new__(cls)
+        engine._open(checkpoints)
+        return engine
 
     @classmethod
     def restore(cls, job: Job | None, pages: Mapping[str, bytes]) -> Self:
         """The engine whose `changed_pages` add up to these. None takes the job that they hold."""
-        engine = cls.__new__(cls)
-        engine._open(storage.Checkpoints.restore(job, pages))
-        return engine
+        return cls._of(Checkpoints.restore(job, pages))
 
-    def _open(self, checkpoints: storage.Checkpoints) -> None:
+    @classmethod
+    def migrate(cls, job: Job, pages: Mapping[str, bytes]) -> tuple[Self, list[str]]:
+        """The stored engine under other options, and what was kept. All its pages are new."""
+        old = Checkpoints.restore(None, pages)
+        learner, said = migration.migrated(old.learner, old.asked, job)
+        return cls._of(Checkpoints(job, learner)), said
+
+    def rolled_back(self, snapshot: Snapshot) -> Self:
+        """An earlier `export`'s models with the present counts and waiting events, in new pages."""
+        learner, asked = migration.rolled_back(self.learner, self.asked, snapshot)
+        return self._of(Checkpoints(asked, learner))
+
+    def _open(self, checkpoints: Checkpoints) -> None:
         self._checkpoints, self.learner = checkpoints, checkpoints.learner
-        self.job = self.learner.job  # with what a saved model added to the one asked for
-        self.reader = Reader(self.job, self.learner.fields.kind)
+        self.asked, self.job = checkpoints.asked, self.learner.job  # a saved model may add to it
+        self.reader, self._notices = self.learner.predictor.reader, self.learner.notices
         self._decoder = Decoder(self.reader)
         self._first_fault: str | None = None
         self._spelling_checked = self.learner.tally.scored > 0
 
     def feed(self, messages: Messages) -> Outcome:
         batch = Batch(messages)
-        parts: Iterable[Cells] = self._decoder.decode(messages.values, batch.refuse)
-        if MESSAGE_KEY in self.reader.text_fields:
-            keys = as_texts([(k or b"").decode(errors="backslashreplace") for k in messages.keys])
-            parts = (replace(c, texts=c.texts | {MESSAGE_KEY: keys[c.source]}) for c in parts)
-        return self._learn(parts, batch)
+        return self._learn(self._decoder.decode(messages, batch.refuse, self._notices.warn), batch)
 
     def feed_rows(self, rows: Rows) -> Outcome:
         if self.job.key_idle:
             raise UserError("--key-idle needs message times, which a file of rows does not have.")
-        self.learner.fields.expect(rows.kinds)
+        features = self.learner.featurizer.features
+        features.sampled, features.date_orders = rows.kinds, rows.first
         batch = Batch(Messages.numbered(rows.offset), stop_at_width=True)
-        self._warn_of_lost_columns(rows.table.column_names, batch)
+        self._warn_of_lost_columns(rows.table.column_names)
         parts = self.reader.from_table(rows.table, np.arange(len(rows.offset)))
         return self._learn(parts, batch, rows.rejects)
 
-    def _warn_of_lost_columns(self, columns: Sequence[str], batch: Batch) -> None:
+    def _warn_of_lost_columns(self, columns: Sequence[str]) -> None:
         """A saved model may know fields that this file does not have."""
         if self._optional and not self.learner.tally.predicted:
-            present = set(columns)
-            lost = [
-                name
-                for name, known in self.learner.fields.known.items()
-                if known.kind != "left out" and {name, *parents(name)}.isdisjoint(present)
-            ]
-            if lost:
-                notice = f"The file lacks {listing(lost)}, which the model will take as missing."
-                self.learner.warn_once("lost columns", notice, batch)
+            present, known = set(columns), self.learner.featurizer.layout.in_use
+            if lost := [name for name in known if present.isdisjoint([name, *parents(name)])]:
+                self._notices.warn(
+                    "lost columns",
+                    f"The file lacks {hints.listing(lost)}, which the model will take as missing.",
+                )
 
     def _learn(
         self, parts: Iterable[Cells], batch: Batch, unread: Sequence[Reject] = ()
     ) -> Outcome:
         for cells in parts:
             self.learner.learn(cells, batch)
-        self._look_for_misspellings(batch)
+        self._look_for_misspellings()
         rejects = list(batch.rejects())
         if unread:
             rejects = sorted([*unread, *rejects], key=lambda reject: reject.offset)
@@ -98,7 +112,7 @@ class Engine:
             if reject.reason != "malformed":
                 self._first_fault = self._first_fault or reject.detail
         predictions = Predictions.joined(batch.predictions or [self._no_predictions()])
-        return Outcome(predictions, rejects, batch.notices, batch.new_keys)
+        return Outcome(predictions, rejects, self._notices.take(), batch.new_keys)
 
     def _no_predictions(self) -> Predictions:
         ints, floats, texts = np.zeros(0, np.int64), np.zeros(0), np.zeros(0, object)
@@ -125,22 +139,24 @@ class Engine:
             if not any(parent in fields for parent in parents(name)):
                 raise UserError(hints.not_found(name, option, fields))
 
-    def _look_for_misspellings(self, batch: Batch) -> None:
+    def _look_for_misspellings(self) -> None:
         """Later messages may yet bring a field, so only a sure mistake stops the run."""
-        learner, met, target = self.learner, self.reader.met, self.job.target
+        met, target = self.reader.met, self.job.target
         if not met or self._spelling_checked:
             return
-        self._spelling_checked = learner.tally.scored > 0
+        self._spelling_checked = self.learner.tally.scored > 0
         for name, option in self._absent(met):
             if hints.respelling(name, met):
                 raise UserError(hints.not_found(name, option, met))
-            # Events often come long before any target does.
-            awaited = self.job.id or learner.tally.learned or learner.tally.predicted < PATIENCE
-            if option + name in learner.said or (
-                name == target and awaited and not hints.closest(name, met)
-            ):
+            if name == target and self._awaits_targets(met):
                 continue
-            learner.warn_once(option + name, "So far, " + hints.not_found(name, option, met), batch)
+            self._notices.warn(option + name, "So far, " + hints.not_found(name, option, met))
+
+    def _awaits_targets(self, fields: Collection[str]) -> bool:
+        """Events often come long before any target does."""
+        tally = self.learner.tally
+        early = tally.predicted < PATIENCE and not hints.is_slip(self.job.target, fields)
+        return bool(self.job.id or tally.learned or early)
 
     def finish(self) -> None:
         """Raise if the stream has ended and a mistake kept all of it from being learned."""
@@ -158,8 +174,7 @@ class Engine:
 
     def status(self) -> Status:
         learner, tally, models = self.learner, self.learner.tally, self.learner.models
-        retired = learner.fields.retired()
-        statuses, stages = models.statuses(retired)
+        statuses, stages = models.statuses(learner.featurizer.shown())
         squared, mean, previous, absolute = tally.sums
         return Status(
             learned=tally.learned,
@@ -179,7 +194,8 @@ class Engine:
             baseline_squared_error={"mean": mean, "previous": previous},
             loss=tally.loss,
             drifts=tally.drifts,
-            features=len(models.bank.names) - len(retired),
+            features=len(models.bank.positions),
+            absent_fields=learner.featurizer.absent_fields(tally.lacking),
             keys=len(models.keys.slots),
             keys_evicted=models.evicted,
             stages=stages,
@@ -191,15 +207,18 @@ class Engine:
     def keys(self) -> list[str]:
         """The live keys that this engine has had an event for."""
         models = self.learner.models
-        met = np.flatnonzero(models.notes[:, Note.SERIAL])
+        met = np.flatnonzero(models.notes[:, Note.MET])
         return [str(models.keys.names[slot]) for slot in met.tolist()]
 
     def changed_pages(self) -> dict[str, bytes | None]:
         """What to write, or with None to delete, for stored pages to hold all that was fed."""
         return self._checkpoints.changed_pages()
 
-    def export(self) -> Snapshot:
-        return storage.export(self.learner)
+    def export(self, waiting: bool = False) -> Snapshot:
+        """A model file, with the events and labels that wait for each other if asked."""
+        model = exports.export(self.learner.predictor)
+        waits = waiting and self.job.id
+        return exports.with_waiting(model, self.learner.join.export()) if waits else model
 
     @property
     def model(self) -> Any:

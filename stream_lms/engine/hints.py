@@ -1,20 +1,49 @@
-"""Looks for two common mistakes: a misspelt field, and a target hidden among the features."""
+"""Notices, and two common mistakes: a misspelt field, and a target hidden among the features."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from difflib import get_close_matches
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Floats
-from .cells import fold
-from .fields import listing
+from .batches import Caution
 from .job import MESSAGE_KEY, Job, flag
+from .values import fold
 
 # The rows between each two of these counts are checked for a leak.
 LEAK_CHECKS = (0, 48, 304, 1328)
 WIDEST_CHECKED = 400
+MOST_NOTICES = 2000  # in a model's life, so that odd messages cannot fill the state or the log
+
+
+class Notices:
+    """What the user should hear. Each subject is raised once."""
+
+    def __init__(self) -> None:
+        self.said: dict[str, None] = {}
+        self._unread: list[str] = []
+
+    def say(self, subject: str, notice: str) -> None:
+        subject = subject[:200]
+        if subject not in self.said and len(self.said) < MOST_NOTICES:
+            self.said[subject] = None
+            self._unread.append(notice)
+
+    def warn(self, subject: str, notice: str) -> None:
+        self.say(subject, Caution(notice))
+
+    def take(self) -> list[str]:
+        unread, self._unread = self._unread, []
+        return unread
+
+
+def listing(names: Iterable[Any], most: int = 30) -> str:
+    shown = list(names)
+    more = f" and {len(shown) - most:,} more" * (len(shown) > most)
+    return ", ".join(map(repr, shown[:most])) + more
 
 
 def named_fields(job: Job) -> Iterator[tuple[str, str]]:
@@ -29,6 +58,11 @@ def named_fields(job: Job) -> Iterator[tuple[str, str]]:
 def respelling(name: str, fields: Collection[str]) -> bool:
     """Whether some field differs from this name in letter case or spaces alone."""
     return fold(name) in map(fold, fields)
+
+
+def is_slip(name: str, fields: Collection[str]) -> bool:
+    """Whether some field is so like this name that it can hardly be another one."""
+    return bool(get_close_matches(fold(name), list(map(fold, fields)), n=1, cutoff=0.8))
 
 
 def closest(name: str, fields: Collection[str]) -> str | None:
@@ -49,7 +83,7 @@ class LeakCheck:
     """Fits least squares to early rows, so that its verdict is the same for every model."""
 
     def __init__(self) -> None:
-        self._rows: list[Floats] = []
+        self._rows: list[tuple[Sequence[Hashable], Floats]] = []
 
     def watch(self, X: Floats, y: Floats, before: int, names: Sequence[Hashable]) -> str | None:
         """Take the next scored rows, of which there were `before` already."""
@@ -59,12 +93,11 @@ class LeakCheck:
             if end <= before:
                 continue
             taken = min(end - before, len(y))
-            self._rows.append(np.column_stack([y[:taken], X[:taken]]))
+            self._rows.append((names, np.column_stack([y[:taken], X[:taken]])))
             if before + taken < end:
                 break
             X, y, before = X[taken:], y[taken:], end
-            width = self._rows[-1].shape[1]
-            rows = np.vstack([np.pad(r, ((0, 0), (0, width - r.shape[1]))) for r in self._rows])
+            rows = np.vstack([_aligned(*part, names) for part in self._rows])
             self._rows = []
             if culprits := [names[at] for at in _reproducers(rows[:, 1:], rows[:, 0])]:
                 return (
@@ -72,6 +105,12 @@ class LeakCheck:
                     "are not known when a prediction is needed, leave them out with --ignore."
                 )
         return None
+
+
+def _aligned(had: Sequence[Hashable], rows: Floats, names: Sequence[Hashable]) -> Floats:
+    """Rows of a target and features, with 0 for the features that came later."""
+    places = {name: at for at, name in enumerate(had, 1)}
+    return np.pad(rows, ((0, 0), (0, 1)))[:, [0, *(places.get(name, -1) for name in names)]]
 
 
 def _reproducers(X: Floats, y: Floats) -> list[int]:

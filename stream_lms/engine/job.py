@@ -114,8 +114,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     ] = None
 
     max_categories: Annotated[
-        int, Meta(ge=1, description="Most indicators that one text field may become.")
-    ] = 64
+        int, Meta(ge=1, description="Most values of one text field that have an effect.")
+    ] = 1_000_000
     max_columns: Annotated[int, Meta(ge=1, description="Most distinct fields.")] = 5_000
     max_features: Annotated[
         int | None, Meta(description="Most features; each model has a default of its own.")

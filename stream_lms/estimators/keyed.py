@@ -2,98 +2,29 @@
 
 from __future__ import annotations
 
+import struct
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
-from heapq import heappop, heappush
-from itertools import repeat
-from math import isnan
-from typing import Any, Protocol
+from collections.abc import Hashable, Iterator
+from math import isnan, nan
+from typing import Any
 
 import numpy as np
 from river import base
 
 from .. import snapshots
-from ..arrays import Floats, Ints
-from ..errors import LimitError, UserError
+from ..arrays import Floats
+from ..errors import UserError
+from ..kernels.loop import DENSE
 from ..snapshots import Snapshot, StrPath
-from .bank import Bank
-from .base import Features, LinearModel, hashable, restore
-from .frames import Table, number, numbers
+from .bank import hashable
+from .base import Features, LinearModel, restore
+from .frames import Table, check_weights, number, numbers
+from .keys import SHARED, Keys, key_text
 from .uncertainty import Uncertainty
 
-LONGEST_KEY = 1024
+__all__ = ["KeyedRegressor", "Routing", "key_text", "restore_keyed"]
 
-
-def key_text(value: Any) -> str | None:
-    """A key or an id as text, so that 7, 7.0 and "7" are the same one. None if it is missing."""
-    if isinstance(value, str):
-        return value.strip() or None
-    if isinstance(value, bool | np.bool_):
-        return str(value).lower()
-    if value is None or type(value).__name__ == "NAType" or value != value:
-        return None
-    whole = isinstance(value, float | np.floating) and value.is_integer()
-    return str(int(value) if whole else value)
-
-
-class Limits(Protocol):
-    @property
-    def max_keys(self) -> int: ...
-    @property
-    def max_memory(self) -> int: ...
-
-
-class Keys:
-    """Which slot of a bank each key has. Slot 0 stays blank, and stands for any unknown key."""
-
-    def __init__(self, bank: Bank, limits: Limits) -> None:
-        self.bank, self.limits = bank, limits
-        self.slots: dict[str, int] = {}
-        self.names: list[str | None] = [None]  # by slot
-        self._free: list[int] = []  # a heap, so that a restore cannot change which is next
-
-    def fill(self, names: Sequence[str | None]) -> None:
-        """Name the slots that the bank already has."""
-        self.names = list(names)
-        self.slots = {name: slot for slot, name in enumerate(names) if name is not None}
-        self._free = [slot for slot, name in enumerate(names) if slot and name is None]
-
-    def find(self, keys: Sequence[Any]) -> Ints:
-        return np.fromiter(map(self.slots.get, keys, repeat(0)), np.int64, len(keys))
-
-    def check_room(self, new: Sequence[str], slot_size: int | None = None) -> None:
-        """Raise unless these keys fit too, with slots of this many floats."""
-        count, most, megabytes = (
-            len(self.slots) + len(new),
-            self.limits.max_keys,
-            self.limits.max_memory,
-        )
-        if any(len(key) > LONGEST_KEY for key in new):
-            raise LimitError(f"a key is longer than {LONGEST_KEY:,} characters")
-        if new and count > most:
-            raise LimitError(f"there are more keys than max_keys={most:,} (--max-keys)")
-        if 8 * count * (slot_size or self.bank.state.shape[1]) > megabytes * 2**20:
-            raise LimitError(
-                f"{count:,} keyed models need more than max_memory={megabytes:,} MB "
-                "(--max-memory); --no-diagnose makes each smaller"
-            )
-
-    def add(self, key: str) -> int:
-        self.check_room([key])
-        if not self._free:
-            self._free.append(len(self.names))
-            self.names.append(None)
-            self.bank.add_slots(1)
-        slot = self.slots[key] = heappop(self._free)
-        self.names[slot] = key
-        return slot
-
-    def remove(self, slots: Sequence[int]) -> None:
-        self.bank.clear(slots)
-        for slot in slots:
-            del self.slots[str(self.names[slot])]
-            self.names[slot] = None
-            heappush(self._free, slot)
+_NOT_PLAIN = (KeyError, TypeError, OverflowError, struct.error)
 
 
 class Routing(base.Regressor):
@@ -148,8 +79,9 @@ class Routing(base.Regressor):
 class KeyedRegressor(Routing):
     """A separate linear model for each value of one field.
 
-    The models share their list of features and nothing else. Keys are compared as text, and rows
-    without a key share the model of the key "". An unknown key is predicted by a blank model.
+    A key's own model learns that key's rows and no others. One more model, `shared`, learns every
+    row, and answers for a key until the key's own has proved better. Keys are compared as text,
+    and rows without a key have the key "".
 
     Args:
         model: The estimator whose parameters each key's model has; `AdaptiveRegressor()` if None.
@@ -181,7 +113,7 @@ class KeyedRegressor(Routing):
         if not isinstance(model, LinearModel):
             raise UserError(f"model must be one of stream_lms's regressors, not {model!r:.60}")
         self._shared = model.clone()
-        self._keys = Keys(self._shared.bank, self)
+        self._keys = Keys(self._shared, self)
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
@@ -196,6 +128,29 @@ class KeyedRegressor(Routing):
     @property
     def keys(self) -> list[str]:
         return list(self._keys.slots)
+
+    @property
+    def shared(self) -> LinearModel:
+        """The model of all the keys' rows together, live."""
+        return self._shared.at(SHARED)
+
+    @property
+    def learned(self) -> int:
+        return sum(self[key].learned for key in self.keys)
+
+    def _learned_shared(self) -> LinearModel:
+        if self.keys and not self.shared.learned:
+            raise UserError("these keys have no model in common: ask model[key] instead")
+        return self.shared
+
+    @property
+    def weights(self) -> dict[Any, float]:
+        """Those of `shared`."""
+        return self._learned_shared().weights
+
+    @property
+    def intercept(self) -> float:
+        return self._learned_shared().intercept
 
     def __getitem__(self, key: Any) -> LinearModel:
         """A key's model, live: its `weights`, `intercept`, `diagnostics` and the rest."""
@@ -213,56 +168,113 @@ class KeyedRegressor(Routing):
 
     def _serving(self, x: Features) -> tuple[LinearModel, Features]:
         key, features = self._split(x)
-        return self._shared.at(self._keys.slots.get(key, 0)), features
+        return self._shared.at(self._keys.serving(self._keys.slots.get(key, SHARED))), features
+
+    def predict_one(self, x: Features) -> float:
+        keys = self._keys
+        count, read, pack, drive, shared, _memory = keys.bank.shortcut
+        if len(x) == count + 1 and type(x) is dict:
+            try:
+                slot = keys.serving(keys.slots[key_text(x[self.key]) or ""])
+                prediction: float = drive(shared, slot, DENSE, pack(*read(x)), nan, 0.0)
+                if prediction == prediction:
+                    return prediction
+            except _NOT_PLAIN:
+                pass
+        key, features = self._split(x)
+        return keys.bank.run_row(keys.serving(keys.slots.get(key, SHARED)), features, nan, 0.0)
 
     def learn_one(self, x: Features, y: Any, w: float = 1.0) -> None:
-        key, features = self._split(x)
-        if key in self._keys.slots:
-            self._shared.at(self._keys.slots[key]).learn_one(features, y, w)
-        elif not isnan(number(y, "the target")) and number(w, "the weight w"):
-            slot = self._keys.add(key)
+        keys = self._keys
+        count, read, pack, drive, shared, _memory = keys.bank.shortcut
+        if len(x) == count + 1 and type(x) is dict:
             try:
-                self._shared.at(slot).learn_one(features, y, w)
-            except ValueError:
-                self._keys.remove([slot])
-                raise
+                slot, row = keys.slots[key_text(x[self.key]) or ""], pack(*read(x))
+                if y - y == 0.0 < w and (own := drive(shared, slot, DENSE, row, y, +w)) == own:
+                    if keys.borrowing:
+                        keys.compare(slot, own, drive(shared, SHARED, DENSE, row, y, +w), float(y))
+                    return
+            except _NOT_PLAIN:
+                pass
+        self._learn_any(*self._split(x), number(y, "the target"), number(w, "the weight w"))
+
+    def _learn_any(self, key: str, x: dict[Any, Any], y: float, w: float) -> None:
+        keys, bank = self._keys, self._keys.bank
+        check_weights(w)
+        if isnan(y) or not w:
+            if key in keys.slots:
+                self[key].learn_one(x, y, w)
+            return
+        if key not in keys.slots or not x.keys() <= bank.positions.keys():
+            bank.run_row(SHARED, x, nan, 0.0)  # a bad row must not grow the model
+            self._make_room([key], x)
+            self._shared._meet(x)
+        slot = keys.slots.get(key) or keys.add(key)
+        own = bank.run_row(slot, x, y, w)
+        if keys.borrowing:
+            keys.compare(slot, own, bank.run_row(SHARED, x, y, w), y)
+
+    def _make_room(self, keys: list[str], features: Any) -> list[str]:
+        """Raise unless these keys and features fit together. Gives the new keys."""
+        known = self._keys
+        new = [key for key in dict.fromkeys(keys) if key not in known.slots]
+        for waiting, key in enumerate(new):
+            known.check_new(key, waiting)
+        if more := sum(name not in known.bank.positions for name in features):
+            known.check_room(len(new), more)
+        return new
 
     def _outputs_many(self, table: Table, y: Any, w: Any, outputs: int) -> Floats:
-        keys = [""] * table.rows
-        features = table
+        keys, features, added = [""] * table.rows, table, []
         if self.key in table.names:
             keys = [key_text(key) or "" for key in table.column(self.key).tolist()]
             features = _Without(table, self.key)
-        slots, added = self._keys.find(keys), []
+        known = slots = self._keys.find(keys)
         if y is not None:
             y = numbers(y, "the target")
             w = numbers(w, "the weight w") if np.ndim(w) else number(w, "the weight w")
             if len(y) != table.rows or (np.ndim(w) and len(w) != table.rows):
                 raise UserError(f"y and w need a value for each of the {table.rows} rows of X")
-            rows = np.flatnonzero((slots == 0) & ~np.isnan(y) & (w > 0.0))
-            if new := list(dict.fromkeys(keys[row] for row in rows.tolist())):
-                self._keys.check_room(new)
+            if (teaching := ~np.isnan(y) & (w > 0.0)).any():
+                rows = np.flatnonzero(teaching & (slots == SHARED)).tolist()
+                new = self._make_room([keys[row] for row in rows], features.names)
                 added = [self._keys.add(key) for key in new]
-                slots = self._keys.find(keys)
+                slots = self._keys.find(keys) if added else slots
+
+        def run(slots: Any, _: Any) -> Floats:
+            return self._shared._outputs_many(features, y, w, max(outputs, 1), slots)
+
         try:
-            return self._shared._outputs_many(features, y, w, outputs, slots)
+            results = self._keys.run(run, y, w, slots)
         except ValueError:
             self._keys.remove(added)
             raise
+        if y is not None and (unlabelled := np.isnan(y)).any():
+            # A key's rows count from its first one with a target, as they do one at a time.
+            began = np.full(self._keys.bank.slots, table.rows)
+            np.minimum.at(began, slots[teaching], np.flatnonzero(teaching))
+            unlabelled &= (known != SHARED) | (began[slots] < np.arange(table.rows))
+            np.add.at(self._keys.bank.field("Core.unlabelled"), slots[unlabelled], 1.0)
+        return results
 
     def snapshot(self) -> Snapshot:
         snapshot = self._shared.snapshot(every_slot=True)
         limits = {"max_keys": self.max_keys, "max_memory": self.max_memory}
         keyed = {"key": self.key, "keys": self._keys.names, **limits}
-        return Snapshot(snapshot.meta | {"keyed": keyed}, snapshot.arrays)
+        contests = {"contests": self._keys.contests[: len(self._keys.names)]}
+        return Snapshot(snapshot.meta | {"keyed": keyed}, snapshot.arrays | contests)
 
 
 def restore_keyed(snapshot: Snapshot) -> KeyedRegressor:
     shared, stored = restore(snapshot), snapshot.meta["keyed"]
     limits = stored["max_keys"], stored["max_memory"]
     model = KeyedRegressor(shared.clone(), hashable(stored["key"]), *limits)
-    model._shared, model._keys = shared, Keys(shared.bank, model)
+    model._shared, model._keys = shared, Keys(shared, model)
     model._keys.fill(stored["keys"])
+    if "contests" in snapshot.arrays:
+        model._keys.contests[:] = snapshot.arrays["contests"]
+    else:
+        model._keys.trust(np.arange(shared.bank.slots))
     return model
 
 

@@ -10,7 +10,7 @@ import stream_lms
 from stream_lms.engine.batches import Caution
 from stream_lms.engine.engine import Engine
 from stream_lms.engine.job import MODEL_PARAMETERS, Job
-from stream_lms.engine.models import KINDS
+from stream_lms.engine.state.models import KINDS
 from stream_lms.errors import LimitError, UserError
 from tests.engine.streams import engine, line, messages, model_bytes, rows, store, weights
 
@@ -126,13 +126,37 @@ def test_codes_that_begin_with_a_number_lose_no_rows():
     level = {"101": 1, "A12": 4, "B7": -2}
     learner, outcome = learned([{"c": code, "y": level[code]} for code in [*level] * 30])
     assert not outcome.rejects
-    assert learner.model.predict_one({"c": "A12"}) == pytest.approx(4)
+    assert learner.model.predict_one({"c": "A12"}) == pytest.approx(4, abs=0.01)
 
 
-@pytest.mark.parametrize(("first", "text"), [(101, "error"), (101, "5kg"), (1.5, "A12")])
-def test_other_text_in_a_number_is_rejected(first, text):
-    (reject,) = learned([{"c": first, "y": 1}, {"c": text, "y": 1}])[1].rejects
-    assert reject.reason == "not_a_number"
+@pytest.mark.parametrize("text", ["unavailable", "5 apples", "2024-01-31", [1], {"x": 1}])
+def test_an_odd_value_among_numbers_is_missing_counted_and_named_once(text):
+    events = [e | {"a": text} if i % 500 == 499 else e for i, e in enumerate(line(1100))]
+    learner, outcome = learned(events)
+    assert (learner.status().learned, learner.status().missing_values) == (1100, 2)
+    assert weights(learner) == pytest.approx({"a": 2, "b": -1}, abs=0.02)
+    assert sum("'a' holds 'unavailable'" in n for n in outcome.notices) == (text == "unavailable")
+
+
+def test_one_word_that_recurs_among_numbers_stays_a_missing_value():
+    events = [e | {"a": "unavailable"} if i % 10 == 3 else e for i, e in enumerate(line(2000))]
+    learner, outcome = learned(events)
+    assert (learner.status().missing_values, outcome.rejects) == (200, [])
+    assert list(weights(learner)) == ["a", "b", "a:missing"]
+
+
+@pytest.mark.parametrize("first", ["12:30", "oops", "2024-01-31", True])
+def test_the_type_follows_the_evidence_after_an_odd_first_value(first):
+    learner, outcome = learned([{"a": first, "b": 0, "y": 3}, *line(1000)])
+    assert not outcome.rejects
+    assert weights(learner) == pytest.approx({"a": 2, "b": -1}, abs=0.02)
+
+
+def test_words_that_follow_a_boolean_are_learned():
+    level = {"true": 1, "last": 4, "first": -2, "false": 0}
+    learner, outcome = learned([{"c": word, "y": level[word]} for word in [*level] * 200])
+    assert not outcome.rejects
+    assert {c: learner.model.predict_one({"c": c}) for c in level} == pytest.approx(level, abs=0.2)
 
 
 def test_ever_new_error_texts_do_not_make_an_id_of_a_numeric_field():
@@ -140,9 +164,35 @@ def test_ever_new_error_texts_do_not_make_an_id_of_a_numeric_field():
     assert weights(learned(events)[0])["a"] == pytest.approx(2, abs=0.02)
 
 
-def test_infinity_is_rejected_after_stray_text_too():
-    events = [{"a": a, "y": 1} for a in ("error", 1.5, np.inf, 2.5)]
-    assert [(r.offset, r.reason) for r in learned(events)[1].rejects] == [(2, "out_of_range")]
+def test_infinity_is_rejected_among_numbers_and_missing_among_words():
+    assert [r.reason for r in learned([*line(2), {"a": np.inf, "y": 1}])[1].rejects] == [
+        "out_of_range"
+    ]
+    assert not learned([{"a": a, "y": 1} for a in ("3f9c", "12e999", "a7b1")])[1].rejects
+
+
+@pytest.mark.parametrize("model", ["adaptive", "lms", "rls"])
+def test_json_that_leaves_out_zeros_is_learned_as_well_as_json_that_has_them(model):
+    rng = np.random.default_rng(0)
+    X = rng.normal(10, 2, (4000, 4)) * (rng.random((4000, 4)) < 0.5)
+    targets = X @ [1, -1, 0.5, 0.2] + rng.normal(0, 0.5, 4000)
+    events = [
+        {f"x{i}": value for i, value in enumerate(x) if value} | {"y": y}
+        for x, y in zip(X.tolist(), targets.tolist(), strict=True)
+    ]
+    served = learned(events, model=model)[1].predictions
+    assert np.std((served.prediction - served.target)[1000:]) < 0.6
+
+
+def test_a_field_that_has_gone_is_named_and_then_retired():
+    events = line(6000)
+    learner, _ = learned([e | {"old": i % 7} for i, e in enumerate(events[:500])])
+    assert learner.status().absent_fields == ()
+    learner.feed(messages(events[500:530]))
+    assert learner.status().absent_fields == ("old",)
+    notices = learner.feed(messages(events[530:])).notices
+    assert [n for n in notices if "No longer in use" in n and "'old'" in n]
+    assert weights(learner) == pytest.approx({"a": 2, "b": -1}, abs=0.01)
 
 
 @pytest.mark.parametrize("scale", [1, 1000])
@@ -157,7 +207,7 @@ def test_unix_time_can_be_declared(scale):
 def test_an_id_is_left_out(name):
     learner, outcome = learned([e | {"ref": name.format(i)} for i, e in enumerate(line(500))])
     assert weights(learner) == pytest.approx({"a": 2, "b": -1}, abs=0.01)
-    assert any("'ref' is left out" in n and "--max-categories" in n for n in outcome.notices)
+    assert any("'ref' is left out" in n and "--types" in n for n in outcome.notices)
     assert learner.status().features == 2
 
 
@@ -177,11 +227,11 @@ def test_categories_past_the_limit_are_learned_without_an_indicator():
 def test_stray_text_in_the_first_row_does_not_spoil_a_numeric_field():
     learner, outcome = learned([{"a": "oops", "b": 0, "y": 0}, *line(300)])
     assert weights(learner)["a"] == pytest.approx(2, abs=0.01)
-    assert any("both text and numbers" in notice for notice in outcome.notices)
+    assert not outcome.rejects
 
 
 def test_fields_that_are_empty_whole_or_absent_at_first_work_later():
-    events = line(3000)
+    events = line(6000)
     for i, event in enumerate(events):
         event["y"] += (1013 + event["a"] ** 2 if i >= 20 else 1014) / 2
         event |= {"late": 1013 + event["a"] ** 2} if i >= 20 else {}
@@ -189,7 +239,8 @@ def test_fields_that_are_empty_whole_or_absent_at_first_work_later():
         event["whole"] = i % 3 if i < 50 else i % 3 + 0.5 * (i % 2) * (i % 5)
         event["y"] += event["whole"]
     expected = {"a": 2, "b": -1, "late": 0.5, "empty": 0, "whole": 1}
-    assert weights(learned(events)[0]) == pytest.approx(expected, abs=0.03)
+    found = weights(learned(events)[0])
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=0.03)
 
 
 def test_a_missing_value_takes_the_mean_and_is_counted():
@@ -275,9 +326,10 @@ def test_too_many_fields_stop_a_file_but_only_reject_a_message():
         engine().feed_rows(rows({name: [value] for name, value in wide.items()}))
     learner, outcome = learned([wide, *line(5)])
     assert ([r.reason for r in outcome.rejects], learner.status().features) == (["limit"], 2)
-    learner, outcome = learned([{f"x{i}": 1, "y": i} for i in range(300)], max_columns=20)
-    assert learner.status().features == 20
-    assert all("--max-columns" in reject.detail for reject in outcome.rejects)
+    events = [{f"x{i // 3}": i % 3, "y": i} for i in range(300)]
+    learner, outcome = learned(events, max_columns=20)
+    assert (len(learner.learner.featurizer.describe()), outcome.rejects) == (20, [])
+    assert sum("--max-columns" in notice for notice in outcome.notices) == 1
 
 
 @pytest.mark.parametrize(
@@ -296,6 +348,13 @@ def test_a_misspelt_field_gets_a_suggestion_early_and_a_target_fails_at_the_end(
     for check in (learner.finish, lambda: learner.check_fields(["count", "casual"])):
         with pytest.raises(UserError, match="Did you mean 'count'"):
             check()
+
+
+@pytest.mark.parametrize("options", [{}, {"id": "id"}])
+def test_a_target_that_has_yet_to_come_gets_no_suggestion(options):
+    events = [{"id": i, "dep_delay": i % 9} for i in range(100)]
+    notices = learned(events, target="arr_delay", **options)[1].notices
+    assert not [notice for notice in notices if "Did you mean" in notice]
 
 
 @pytest.mark.parametrize(

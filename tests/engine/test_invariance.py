@@ -1,5 +1,6 @@
 """The result depends on the rows and their order, and on nothing else."""
 
+import json
 from datetime import datetime, timedelta
 from itertools import pairwise
 
@@ -9,10 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_lms import RLSRegressor
+from stream_lms import RLSRegressor, snapshots
 from stream_lms.engine.encoding import arrow_messages, json_messages
 from stream_lms.engine.engine import Engine
-from tests.engine.streams import engine, job, line, messages, results, rows, store
+from stream_lms.engine.replica import Replica
+from tests.engine.streams import engine, job, line, messages, model_bytes, results, rows, store
 
 ROWS = 120
 JOBS = [
@@ -112,6 +114,60 @@ def test_rejected_messages_change_nothing(seed, options):
         assert results(dirty, [outcome])[part] == results(clean, [cleaned])[part]
 
 
+@pytest.mark.parametrize(
+    ("seed", "options"), [*enumerate([*JOBS, {"model": "adaptive"}, {"model": "lms", "key": "k"}])]
+)
+def test_a_loaded_model_and_a_replica_predict_what_the_consumer_does(seed, options):
+    stream, learner, pages = untidy_messages(seed), engine(**options | {"key_idle": None}), {}
+    store(pages, learner)
+    replica, compared = Replica.from_pages(pages), 0
+    for row in range(ROWS):
+        model = learner.model if row < 20 or row % 4 == 0 else None
+        served = learner.feed(stream.take(slice(row, row + 1))).predictions
+        if len(served):
+            x = json.loads(stream.values[row])
+            assert replica.predict(x) == (served.prediction[0], served.lower[0], served.upper[0])
+            assert model is None or model.predict_one(x) == served.prediction[0]
+            shares = np.array([*replica.shares(x).values()])
+            assert abs(shares.sum() - served.prediction[0]) <= 1e-12 * np.abs(shares).sum()
+            compared += 1
+        before = dict(pages)
+        store(pages, learner)
+        replica.update(pages, [name for name, _ in before.items() ^ pages.items()])
+    assert compared
+
+
+def trips(count, seed):
+    """Tidy rows, so that the quick path takes most, with a large category and a few gaps."""
+    rng = np.random.default_rng(seed)
+    for row, event in enumerate(line(count, seed)):
+        event |= {
+            "c": f"c{rng.integers(3 + row // 200)}",
+            "car": f"N{rng.zipf(1.2) % 500}",
+            "ref": f"order-{row:06}",
+            "t": str(datetime(2024, 1, 1) + timedelta(hours=5 * row)),
+            "k": int(rng.integers(4)),
+        }
+        yield {name: value for name, value in event.items() if rng.random() > 0.01 or name == "k"}
+
+
+@pytest.mark.parametrize(
+    "options", [{"model": "adaptive"}, {"model": "lms", "key": "k"}, {"max_categories": 40}]
+)
+def test_one_row_at_a_time_in_python_is_the_same_as_a_batch(options):
+    events, learner = list(trips(2500, 0)), engine(**options)
+    model, cut, pages = learner.model, engine(**options), {}
+    served = learner.feed(messages(events)).predictions.prediction.tolist()
+    for event, expected in zip(events, served, strict=True):
+        assert model.predict_one(event) == expected
+        model.learn_one(event, event.get("y"))
+    for start in range(0, len(events), 170):
+        cut.feed(messages(events[start : start + 170]))
+        store(pages, cut)
+        cut = Engine.restore(None, pages)
+    assert snapshots.encode(model.snapshot()) == model_bytes(learner) == model_bytes(cut)
+
+
 def untidy_table(seed):
     rng = np.random.default_rng(seed)
 
@@ -161,6 +217,6 @@ def test_the_engine_is_the_estimator():
         model.learn_one(x, event["y"])
     assert served.tolist() == expected
     assert learner.model.weights == model.weights
-    errors, status = served - [event["y"] for event in events], learner.status()
+    errors, status = (served - [event["y"] for event in events])[1:], learner.status()
     assert status.squared_error == pytest.approx(errors @ errors, rel=1e-12)
     assert status.absolute_error == pytest.approx(np.abs(errors).sum(), rel=1e-12)

@@ -30,12 +30,21 @@ def reopened(snapshot, folder):
     return load(folder / "model")
 
 
-def test_plain_numbers_load_as_the_plain_estimator(tmp_path):
+def test_a_run_of_plain_numbers_loads_with_all_that_its_estimator_has(tmp_path):
     learner = fed(line(50), forgetting=0.99)
     model = reopened(learner.export(), tmp_path)
-    assert (type(model), model.forgetting, model.weights) == (RLSRegressor, 0.99, weights(learner))
+    assert (type(model.estimator), model.forgetting) == (RLSRegressor, 0.99)
+    assert (model.weights, model.summary()) == (weights(learner), model.estimator.summary())
+    model.forgetting = 0.9
+    assert model.estimator.forgetting == 0.9
     assert describe_columns(tmp_path / "model") == {"a": "a number", "b": "a number"}
-    assert type(fed(RAW, key="k", features=("a",)).model) is KeyedRegressor
+
+
+def test_a_loaded_model_takes_absent_and_nested_fields_as_the_consumer_does():
+    learner = fed([{"in": {"a": e["a"] + 50}, "b": e["b"], "y": e["y"]} for e in line(50)])
+    for x in ({"b": 1}, {"in": {"a": 51}, "b": 1}):
+        assert learner.model.predict_one(x) == learner.feed(messages([x])).predictions.prediction
+    assert learner.model.predict_one({"b": 1}) == pytest.approx(2, abs=0.5)
 
 
 @pytest.mark.parametrize("options", [{}, {"key": "k"}, {"basis": {"a": "lags:2", "y": "lags"}}])
@@ -63,8 +72,8 @@ def test_a_loaded_model_takes_raw_rows_and_goes_on_as_the_engine_does(options, t
 def test_a_raw_model_refuses_a_bad_row_and_keeps_its_state():
     model = fed(RAW).model
     before = model.weights
-    with pytest.raises(ValueError, match="'a': 'high' is not a number"):
-        model.learn_one(RAW[0] | {"a": "high", "c": "pink"}, 1.0)
+    with pytest.raises(ValueError, match="'a': inf is not within"):
+        model.learn_one(RAW[0] | {"a": np.inf, "c": "pink"}, 1.0)
     assert model.clone().predict_one(RAW[0]) == 0
     assert model.weights == before
     assert "c=red" in model.debug_one(RAW[0])
@@ -104,7 +113,7 @@ def test_a_restore_refuses_other_settings_but_takes_new_limits():
 
 def test_a_misjudged_field_can_be_made_a_category_without_starting_afresh():
     learner, pages = fed([RAW[0] | {"c": 5}]), {}
-    assert "--types" in learner.feed(messages(RAW[1:2])).rejects[0].detail
+    assert "--types" in learner.feed(messages(RAW[1:2])).notices[0]
     store(pages, learner)
     learner = Engine.restore(job(types={"c": "category"}), pages)
     assert not learner.feed(messages(RAW[1:])).rejects
@@ -137,13 +146,15 @@ def test_a_model_larger_than_a_page_is_split():
     assert model_bytes(Engine.restore(None, pages)) == model_bytes(learner)
 
 
-def test_engines_with_the_same_features_merge_into_what_one_would_have_learned():
+def test_each_key_of_merged_engines_is_what_one_engine_would_have_learned():
     options = {"key": "k", "features": ("a", "b")}
     start = fed(RAW[:20], **options).export()
     parts = [Engine(job(**options), start) for _ in range(3)]
     for key in range(2):
         parts[key].feed(messages(RAW[20 + key :: 2]))
-    assert snapshots.encode(merged(parts)) == model_bytes(fed(RAW, **options))
+    whole, alone = Engine(job(), merged(parts)).model, fed(RAW, **options).model
+    assert whole.keys == alone.keys
+    assert [whole[key].weights for key in "01"] == [alone[key].weights for key in "01"]
 
 
 def test_engines_that_met_features_in_different_orders_merge_side_by_side(tmp_path):

@@ -11,7 +11,7 @@ from tests.engine.streams import engine, line, messages, weights
 @pytest.mark.parametrize("at", [0, 1, 2, 150])
 def test_one_huge_target_leaves_the_sums_able_to_show_later_errors(at):
     events, learner = line(3000), engine(model="l1")
-    events[at]["y"] = 4294967295
+    events[at]["y"] = events[1500]["y"] = 4294967295
     learner.feed(messages(events[:2000]))
     before, served = learner.status(), learner.feed(messages(events[2000:])).predictions
     after, errors = learner.status(), served.prediction - served.target
@@ -40,3 +40,43 @@ def test_a_target_outside_its_range_is_rejected():
     assert weights(learner) == pytest.approx({"a": 2, "b": -1}, abs=0.01)
     with pytest.raises(UserError, match="LOW below HIGH"):
         engine(target_range=(1, 0))
+
+
+@pytest.mark.parametrize("options", [{}, {"key": "k"}])
+def test_a_row_with_nothing_to_learn_from_is_not_scored(options):
+    events = [e | {"k": i % 5, "y": 1013 + e["y"]} for i, e in enumerate(line(500))]
+    learner = engine(model="adaptive", **options)
+    served = learner.feed(messages(events)).predictions
+    summary = summarise([learner.status()])
+    assert (served.lower[0], served.upper[0], summary["scored"]) == (-np.inf, np.inf, 499)
+    assert max(summary["rmse"], *summary["baseline_rmse"].values()) < 4
+
+
+def test_baselines_are_what_their_names_say():
+    events, learner = line(300), engine(model="adaptive")
+    events[100]["y"] = 500
+    learner.feed(messages(events))
+    y = np.array([event["y"] for event in events])
+    means = (np.cumsum(y) / np.arange(1, 301))[:-1]
+    expected = {"mean": y[1:] - means, "previous": np.diff(y)}
+    expected = {name: np.sqrt(np.mean(errors**2)) for name, errors in expected.items()}
+    assert summarise([learner.status()])["baseline_rmse"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("field", ["a", "y"])
+@pytest.mark.parametrize("step", [0, 1])
+def test_a_far_value_that_repeats_exactly_gets_a_hint(field, step):
+    events = line(1000)
+    for at in range(4):
+        events[200 + 200 * at][field] = -9999 - step * at
+    hints = [n for n in engine(model="adaptive").feed(messages(events)).notices if "--missing" in n]
+    assert ["--missing=-9999" in hint and repr(field) in hint for hint in hints] == [True][step:]
+
+
+def test_scores_with_a_horizon_are_for_that_distance():
+    level = np.cumsum(np.random.default_rng(0).normal(size=8000))
+    learner = engine(model="adaptive", horizon=25)
+    learner.feed(messages([{"y": y} for y in level.tolist()]))
+    summary, missed = summarise([learner.status()]), level[25:] - level[:-25]
+    assert summary["baseline_rmse"]["previous"] == pytest.approx(np.sqrt(np.mean(missed**2)))
+    assert summary["rmse"] > 0.95 * summary["baseline_rmse"]["previous"]

@@ -23,14 +23,20 @@ def test_rivers_checks(model):
 
 def test_each_key_has_the_model_that_it_would_have_alone(tmp_path):
     model, alone = KeyedRegressor(LMSRegressor(), "shop"), {shop: LMSRegressor() for shop in "abc"}
+    pooled = LMSRegressor()
     for at, (row, y) in enumerate(zip(ROWS, TARGETS, strict=True)):
-        assert model.predict_one(row) == alone[row["shop"]].predict_one({"x": row["x"]})
+        x = {"x": row["x"]}
+        assert model.predict_one(row) in (alone[row["shop"]].predict_one(x), pooled.predict_one(x))
+        pooled.learn_one(x, y)
         model.learn_one(row, y)
         alone[row["shop"]].learn_one({"x": row["x"]}, y)
         if at == 40:
             model.save(tmp_path / "model")
             model = load(tmp_path / "model")
     assert {shop: model[shop].weights for shop in model} == {s: m.weights for s, m in alone.items()}
+    assert model.predict_one(ROWS[0]) == alone[ROWS[0]["shop"]].predict_one({"x": ROWS[0]["x"]})
+    assert model.predict_one({"shop": "new", "x": 1.0}) == pooled.predict_one({"x": 1.0})
+    assert model.weights == pooled.weights
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
@@ -65,3 +71,25 @@ def test_predicting_and_refused_rows_add_no_key():
     model.max_keys = 3
     model.learn_many(pd.DataFrame(COLUMNS), TARGETS)
     assert sorted(model) == ["a", "b", "c"]
+
+
+def test_counts_are_the_same_for_one_row_and_for_many():
+    targets = [None if at % 3 == 0 else y for at, y in enumerate(TARGETS)]
+    batched, single = (KeyedRegressor(LMSRegressor(), "shop") for _ in range(2))
+    batched.learn_many(pd.DataFrame(COLUMNS), targets)
+    for row, y in zip(ROWS, targets, strict=True):
+        single.learn_one(row, y)
+    one, many = ({k: (m[k].learned, m[k].unlabelled) for k in m} for m in (single, batched))
+    assert one == many
+    assert single.learned == 60
+
+
+def test_new_features_cannot_pass_max_memory():
+    model = KeyedRegressor(RLSRegressor(), "shop", max_memory=1)
+    model.learn_many(pd.DataFrame(COLUMNS), TARGETS)
+    wide = {f"x{i}": 1.0 for i in range(500)} | {"shop": "a"}
+    with pytest.raises(LimitError, match="max_memory=1"):
+        model.learn_one(wide, 1.0)
+    with pytest.raises(LimitError, match="max_memory=1"):
+        model.learn_many(pd.DataFrame([wide]), [1.0])
+    assert list(model["a"].weights) == ["x"]

@@ -38,8 +38,8 @@ BAD = {
     "a lone surrogate": (b'{"a": NaN, "c": "\\ud800", "y": 1}', "malformed"),
     "endless nesting": (b'{"c":' + b"[" * 4000 + b"]" * 4000 + b"}", "malformed"),
     "oversized": (b'{"a": 1, "y": 1}' + b" " * 10_000, "too_large"),
-    "text for a number": (b'{"a": "high", "new": 1, "y": 1}', "not_a_number"),
-    "a list for a number": (b'{"a": [1], "y": 1}', "not_a_number"),
+    "text for a target": (b'{"a": 1, "new": 1, "y": "high"}', "not_a_number"),
+    "a list for a target": (b'{"a": 1, "y": [1]}', "not_a_number"),
     "an object for the target": (b'{"a": 1, "y": {"value": 1}}', "not_a_number"),
     "infinity": (b'{"a": Infinity, "y": 1}', "out_of_range"),
     "infinity as text": (b'{"a": 1, "y": "-inf"}', "out_of_range"),
@@ -126,7 +126,7 @@ def test_the_summary_is_strict_json_even_with_nothing_learned():
     for statuses in ([], [learner.status()]):
         assert json.loads(json.dumps(summarise(statuses), allow_nan=False))["rmse"] is None
     served = learner.feed_rows(rows(TABLE)).predictions
-    summary, errors = summarise([learner.status()]), served.prediction - served.target
+    summary, errors = summarise([learner.status()]), (served.prediction - served.target)[1:]
     assert (summary["learned"], summary["rejected"], summary["weights"]) == (
         20,
         0,
@@ -134,5 +134,5 @@ def test_the_summary_is_strict_json_even_with_nothing_learned():
     )
     assert summary["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)))
     assert summary["mae"] == pytest.approx(np.mean(np.abs(errors)))
-    previous = np.diff(served.target, prepend=0.0)
+    previous = np.diff(served.target)
     assert summary["baseline_rmse"]["previous"] == pytest.approx(np.sqrt(np.mean(previous**2)))

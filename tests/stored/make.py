@@ -3,22 +3,20 @@
 Never run it over an existing folder. Those files stand for what users have stored.
 """
 
-import json
 import sqlite3
 import sys
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
-
 from stream_lms import replay
-from stream_lms.consumers.checkpoints import Ledger, Origin
-from stream_lms.consumers.state_dir import DATABASE, SCHEMA
-from stream_lms.engine.batches import Messages, Spans
+from stream_lms.consumers.stores.checkpoints import Ledger, Origin
+from stream_lms.consumers.stores.state_dir import DATABASE, SCHEMA
 from stream_lms.engine.engine import Engine
 from stream_lms.engine.job import Job
 from stream_lms.files.recording import Recorder
 from tests.estimators.streams import KINDS, base_stream, make
+from tests.stored import deliveries
+from tests.stored.deliveries import messages
 
 ROWS = 300
 KEYED = {"target": "price", "key": "shop", "id": "order", "model": "rls"}
@@ -26,14 +24,6 @@ KEYED = {"target": "price", "key": "shop", "id": "order", "model": "rls"}
 
 def price(size, wood, shop):
     return 2 * size + 5 * (wood == "oak") + 10 * (shop == "north")
-
-
-def messages(bodies, first=0):
-    values = [json.dumps(body).encode() for body in bodies]
-    offsets, zeros = first + np.arange(len(values)), np.zeros(len(values), np.int64)
-    return Messages(
-        Spans.of([None] * len(values)), Spans.of(values), zeros, zeros, offsets, offsets
-    )
 
 
 def orders():
@@ -63,6 +53,7 @@ def write(folder):
         database.executescript(SCHEMA)
         with database:
             database.executemany("INSERT INTO records VALUES (?, ?)", records.items())
+    deliveries.write(folder)
 
 
 if __name__ == "__main__":

@@ -10,13 +10,14 @@ from typing import Any
 import lz4.frame
 import numpy as np
 
-from .. import snapshots
-from ..arrays import Ints
-from ..errors import SnapshotError
-from ..snapshots import Snapshot
+from ... import snapshots
+from ...arrays import Ints
+from ...errors import SnapshotError
+from ...snapshots import Snapshot
 
 PAGE_BYTES = 500_000
 SPARE_PAGES = 32
+LIST_ITEMS = 4096
 
 
 def grown(array: np.ndarray, rows: int, fill: float = 0) -> np.ndarray:
@@ -39,6 +40,7 @@ class Pages:
             name = key.rpartition("/")[0]
             self.parts[name] = self.parts.get(name, 0) + 1
         self._changes: dict[str, bytes | None] = {}
+        self._lists: dict[str, list[Any]] = {}  # as last written
 
     def read(self, name: str, stored: Mapping[str, bytes]) -> Snapshot:
         try:
@@ -57,6 +59,26 @@ class Pages:
         for part, start in enumerate(range(0, len(data), PAGE_BYTES)):
             self._changes[f"{name}/{part}"] = data[start : start + PAGE_BYTES]
             self.parts[name] = part + 1
+
+    def write_lists(self, lists: dict[str, list[Any]]) -> dict[str, int]:
+        """Store long lists, writing only the stretches that changed. Gives their lengths."""
+        for name in sorted(lists.keys() | self._lists.keys()):
+            now, before = lists.get(name, []), self._lists.get(name, [])
+            for start in range(0, max(len(now), len(before)), LIST_ITEMS):
+                items = now[start : start + LIST_ITEMS]
+                if items != before[start : start + LIST_ITEMS]:
+                    data = snapshots.encode(Snapshot({"items": items})) if items else b""
+                    self.write(f"{name}/{start // LIST_ITEMS}", data)
+        self._lists = {name: items.copy() for name, items in lists.items()}
+        return {name: len(items) for name, items in lists.items()}
+
+    def read_list(self, name: str, stored: Mapping[str, bytes], length: int) -> list[Any]:
+        parts = (self.read(f"{name}/{at}", stored) for at in range(-(-length // LIST_ITEMS)))
+        items = [item for part in parts for item in part.meta["items"]]
+        if len(items) != length:
+            raise SnapshotError(f"some of the stored state's {name} pages are out of date")
+        self._lists[name] = items.copy()
+        return items
 
     def changes(self) -> dict[str, bytes | None]:
         changes, self._changes = self._changes, {}

@@ -7,14 +7,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from hashlib import sha256
+from math import nan
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arrays import Flags, Floats, Ints
-from ..snapshots import Snapshot
-from .batches import Texts
-from .job import Job
+from ...arrays import Flags, Floats, Ints
+from ...estimators.bank import hashable
+from ...snapshots import Snapshot
+from ..batches import Texts
+from .models import Models
 from .pages import Journal, Pages, grown
+
+if TYPE_CHECKING:
+    from ..schema import Layout
 
 OUTCOMES = ("joined", "expired_events", "expired_labels", "repeated_events", "repeated_labels")
 REMEMBERED = 100_000  # joined ids, kept to tell a repeated label from one that came first
@@ -23,18 +29,16 @@ SERVED = 5  # outputs that are kept for scoring: the prediction, its interval an
 
 
 class Held(IntEnum):
-    """The columns of a waiting event's row."""
+    """The columns of a waiting event's row. After the memo comes the row as it was encoded."""
 
-    SLOT = 0
-    SERIAL = 1
-    WEIGHT = 2
-    UNWIDENED = 3  # the prediction and its interval, before allowing for the label's delay
-    OUTPUTS = UNWIDENED + 3
-    FEATURES = OUTPUTS + SERVED
+    SLOT = 0  # -1 once its key is evicted
+    WEIGHT = 1
+    OUTPUTS = 2
+    MEMO = OUTPUTS + SERVED
 
 
 # What a record holds: a label (its value), an event, a joined id, or nothing.
-_EVENT, _JOINED, _FREE = "event", "joined", None
+EVENT, JOINED, _FREE = "event", "joined", None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,11 +54,12 @@ class Matches:
 
 
 class Join:
-    def __init__(self, job: Job) -> None:
-        self.job, self.journal = job, Journal("waiting")
+    def __init__(self, models: Models, layout: Layout) -> None:
+        self.job, self.models, self.journal = models.job, models, Journal("waiting")
         self.outcomes = dict.fromkeys(OUTCOMES, 0)
-        self.rows = np.zeros((0, Held.FEATURES))
-        self.blanks: list[float] = []  # each feature's value in rows from before it existed
+        self.encoded = Held.MEMO + models.memo_size  # the column where the encoded row starts
+        self.names, self.fields = _columns(layout)
+        self.rows = np.zeros((0, self.encoded + layout.width))
         self._waiting: OrderedDict[str, int] = OrderedDict()  # id to record, oldest first
         self._joined: OrderedDict[str, int] = OrderedDict()
         self._ids: list[str] = []  # by record, as are the next two
@@ -67,14 +72,41 @@ class Join:
     def waiting(self) -> dict[str, int]:
         return {"events": len(self._waiting) - self._early_labels, "labels": self._early_labels}
 
-    def widen(self, blanks: list[float]) -> None:
-        if blanks:
-            self.blanks += blanks
-            self.rows = self._widened(self.rows)
+    def follow(self, layout: Layout, added: dict[str, float], freed: list[int]) -> None:
+        """Bring the waiting rows to a new layout."""
+        names, fields = _columns(layout)
+        if (names, fields) == (self.names, self.fields) and not freed:
+            return
+        rows, had = self.rows[: len(self._ids)], (self.names, self.fields)
+        self.names, self.fields = names, fields
+        self.rows = self._rearranged(rows, self.encoded, *had, added)
+        lit = self.rows[:, self.encoded + len(names) :]
+        lit[np.isin(lit, freed)] = -1
+        self.touch_all()
 
-    def _widened(self, rows: Floats) -> Floats:
-        added = self.blanks[rows.shape[1] - Held.FEATURES :]
-        return np.hstack([rows, np.broadcast_to(added, (len(rows), len(added)))])
+    def touch_all(self) -> None:
+        self.journal.touch(np.arange(len(self._ids)))
+
+    def _rearranged(
+        self, rows: Floats, start: int, names: list[Any], fields: list[str], added: dict[str, float]
+    ) -> Floats:
+        """Rows that hold these features and fields from `start` on, in the present layout."""
+        dense = {name: at for at, name in enumerate(names, start) if name not in added}
+        lit = {field: at for at, field in enumerate(fields, start + len(names))}
+        head = range(self.encoded if start == self.encoded else Held.MEMO)
+        sources = [*head, *[-1] * (self.encoded - len(head))]
+        sources += [*(dense.get(n, -1) for n in self.names), *(lit.get(f, -1) for f in self.fields)]
+        blanks = [0.0] * self.encoded + [added.get(name, nan) for name in self.names]
+        blanks += [-1.0] * len(self.fields)
+        moved, new = rows.take(sources, axis=1), np.array(sources) < 0
+        moved[:, new] = np.array(blanks)[new]
+        return moved
+
+    def orphan(self, slots: Ints) -> None:
+        """The labels of events whose key was evicted are dropped."""
+        records = np.flatnonzero(np.isin(self.rows[: len(self._ids), Held.SLOT], slots))
+        self.rows[records, Held.SLOT] = -1
+        self.journal.touch(records)
 
     def match(self, ids: Texts, targets: Floats, bare: Flags) -> Matches:
         """Take rows in order. A `bare` row has a target but no features to learn from."""
@@ -96,7 +128,7 @@ class Join:
                 events.append(row)
                 self.has_waited = True
             if record is not None:
-                if labelled != (holds[record] == _EVENT):
+                if labelled != (holds[record] == EVENT):
                     outcomes["repeated_labels" if labelled else "repeated_events"] += 1
                     continue
                 if labelled:
@@ -107,7 +139,7 @@ class Join:
                     self._early_labels -= 1
                 outcomes["joined"] += 1
                 joined[name] = waiting.pop(name)
-                holds[record] = _JOINED
+                holds[record] = JOINED
                 if len(joined) > REMEMBERED:
                     self._release(joined.popitem(last=False)[1], touched)
             elif labelled and name in joined:
@@ -119,8 +151,8 @@ class Join:
             else:
                 while len(waiting) >= max(most, 1):
                     oldest = waiting.popitem(last=False)[1]
-                    self._early_labels -= holds[oldest] != _EVENT
-                    outcomes["expired_events" if holds[oldest] == _EVENT else "expired_labels"] += 1
+                    self._early_labels -= holds[oldest] != EVENT
+                    outcomes["expired_events" if holds[oldest] == EVENT else "expired_labels"] += 1
                     fresh.pop(oldest, None)
                     self._release(oldest, touched)
                 record = waiting[name] = joined.pop(name) if name in joined else self._claim()
@@ -129,7 +161,7 @@ class Join:
                     holds[record] = target
                     self._early_labels += 1
                 else:
-                    holds[record], fresh[record] = _EVENT, row
+                    holds[record], fresh[record] = EVENT, row
             self._turn = self._order[record] = self._turn + 1
             touched.append(record)
         self.journal.touch(_ints(touched))
@@ -174,20 +206,71 @@ class Join:
                 records.tolist(), meta["ids"], meta["holds"], meta["order"], strict=True
             ):
                 self._ids[record], self._holds[record], self._order[record] = entry
-            self.hold(_events_among(records, meta["holds"]), self._widened(page.arrays["rows"]))
+            self.hold(_events_among(records, meta["holds"]), page.arrays["rows"])
+        self._waiting, self._joined = OrderedDict(), OrderedDict()
+        self._free, self._early_labels = [], 0
         for record in np.argsort(self._order, kind="stable").tolist():
             held = self._holds[record]
             if held is _FREE:
                 self._free.append(record)
             else:
-                (self._joined if held == _JOINED else self._waiting)[self._ids[record]] = record
+                (self._joined if held == JOINED else self._waiting)[self._ids[record]] = record
                 self._early_labels += isinstance(held, float)
         self._turn = max(self._order, default=0)
+
+    def export(self) -> Snapshot:
+        """All that waits or is remembered, oldest first, with names for slots and positions."""
+        records = _ints([*self._joined.values(), *self._waiting.values()])
+        holds = [self._holds[record] for record in records.tolist()]
+        rows = self.rows[_events_among(records, holds)]
+        keys = [*self.models.keys.names, None]
+        width = self.encoded + len(self.names)
+        lit = rows[:, width:].astype(np.int64)
+        named = {at: name for name, at in self.models.bank.positions.items()} if lit.size else {}
+        meta = {
+            "ids": [self._ids[record] for record in records.tolist()],
+            "holds": holds,
+            "keys": [keys[slot] for slot in rows[:, Held.SLOT].astype(np.int64).tolist()],
+            "names": self.names,
+            "values": {
+                f: list(map(named.get, lit[:, i].tolist())) for i, f in enumerate(self.fields)
+            },
+            "has_waited": self.has_waited,
+        }
+        rows[:, Held.SLOT] = 0
+        return Snapshot(meta, {"rows": rows[:, :width]})
+
+    def absorb(self, exported: Snapshot, layout: Layout, same_model: bool) -> None:
+        """Take up what `export` gave. Memos are of use only to the model that wrote them."""
+        meta, rows, models = exported.meta, exported.arrays["rows"], self.models
+        names, positions = list(map(hashable, meta["names"])), models.bank.positions
+        lit = [[positions.get(name, -1) for name in lit] for lit in meta["values"].values()]
+        start = rows.shape[1] - len(names)
+        lacking = dict.fromkeys(set(layout.indicators()).difference(names), 0.0)
+        rows = self._rearranged(
+            np.column_stack([rows, *lit]), start, names, list(meta["values"]), lacking
+        )
+        if not same_model:
+            rows[:, Held.MEMO : self.encoded] = 0.0
+        if self.job.key:
+            rows[:, Held.SLOT] = [-1 if k is None else models.slot_for(k) for k in meta["keys"]]
+            models.notes = grown(models.notes, models.bank.slots)
+            models.touch_all()
+        records = len(self._ids) + np.arange(len(meta["ids"]))
+        self.has_waited |= meta["has_waited"]
+        if len(records):
+            order = (self._turn + 1 + np.arange(len(records))).tolist()
+            self.restore([Snapshot(meta | {"order": order}, {"records": records, "rows": rows})])
+            self.journal.touch(records)
+
+
+def _columns(layout: Layout) -> tuple[list[Any], list[str]]:
+    return layout.names, [column.field for column in layout.large.values()]
 
 
 def _ints(values: Iterable[int]) -> Ints:
     return np.fromiter(values, np.int64)
 
 
-def _events_among(records: Ints, holds: list[object]) -> Ints:
-    return records.compress([held == _EVENT for held in holds])
+def _events_among(records: Ints, holds: list[Any]) -> Ints:
+    return records.compress(np.array([held == EVENT for held in holds], bool))
