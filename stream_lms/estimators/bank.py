@@ -17,6 +17,8 @@ from ..kernels.layout import RING, SERVED, Fields, Layout, arrange, capacity, fi
 from . import format1
 from .calls import Caller, Memory, aligned_zeros
 from .reordering import clear_places, move_by_name
+from .terms.slot import drop_terms
+from .terms.table import check_tables
 
 __all__ = ["Bank", "Output"]
 
@@ -143,6 +145,11 @@ class Bank(Caller):
         rows = other.state[theirs]
         into = np.zeros((len(rows), self.state.shape[1]))
         move_by_name(rows, other, into, self)
+        is_alike = all(
+            self.settings.get(k) == other.settings.get(k) for k in ("horizon", "max_terms")
+        )
+        if not (is_alike and self.block[: len(other.block)] == other.block):
+            drop_terms(into, self.layout)
         self.state[ours] = into
 
     def add_slots(self, count: int) -> None:
@@ -173,6 +180,7 @@ class Bank(Caller):
                     format1.migrate(given, stored, rows, self.layout, len(self.block))
                 else:
                     rearrange(given, stored, rows, self.layout)
+            check_tables(rows, self.layout)
             self.state[slots] = np.nan_to_num(rows, posinf=0.0, neginf=0.0)
         except (ValueError, IndexError, TypeError) as error:
             raise SnapshotError(f"the stored state does not fit its layout: {error}") from None

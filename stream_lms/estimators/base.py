@@ -137,6 +137,7 @@ class LinearModel(Uncertainty, base.Regressor):
             raise UserError(f"xs has {len(xs)} rows for a horizon of {rows}")
         copy, predictions = restore(self.snapshot()), []
         copy.unfreeze()
+        copy.bank.field("History.next_search")[:] = np.inf  # made-up rows choose no terms
         for x in xs:
             predictions.append(copy.bank.run_row(0, x, 0.0, 0.0))  # as if its target were due
             copy.bank.run_row(0, x, predictions[-1], copy._core.usual_weight or 1.0)
@@ -212,19 +213,27 @@ class LinearModel(Uncertainty, base.Regressor):
             return fitted
         return fitted + self.bank.field("Overlap.weights")[self.slot, : len(fitted)]
 
-    def _by_name(self, names: Iterable[Hashable], block: Floats, rest: str) -> list[float]:
+    def _rest_multiple(self) -> float:
+        """How much of the rest's weights reaches the prediction."""
+        return 1.0
+
+    def _by_name(
+        self, names: Iterable[Hashable], block: Floats, rest: str, multiple: float = 1.0
+    ) -> list[float]:
         """Each feature's entry in a vector over the block or in a field of the rest, or 0."""
         positions = np.array([self.bank.positions.get(name, -1) for name in names], np.int64)
         found, is_sparse = np.zeros(len(positions)), positions >= FIRST_PLACE
         is_dense = (positions >= 0) & ~is_sparse
         found[is_dense] = block[positions[is_dense] + 1]
         if is_sparse.any():
-            found[is_sparse] = self.bank.field(rest)[self.slot, positions[is_sparse] - FIRST_PLACE]
+            found[is_sparse] = (
+                multiple * self.bank.field(rest)[self.slot, positions[is_sparse] - FIRST_PLACE]
+            )
         return found.tolist()
 
     def weights_of(self, names: Iterable[Hashable]) -> list[float]:
         """The weights of these features alone, which is quicker than `weights` among very many."""
-        return self._by_name(names, self._coefficients(), "Rest.weights")
+        return self._by_name(names, self._coefficients(), "Rest.weights", self._rest_multiple())
 
     @property
     def weights(self) -> dict[Any, float]:
@@ -298,6 +307,10 @@ class LinearModel(Uncertainty, base.Regressor):
         self.bank.forget_past(self.slot)
         return self
 
+    def terms_of(self, x: Features, target: str = "y") -> list[tuple[str, float, float]]:
+        """The name, value for this row and weight of each term that the model chose itself."""
+        return []
+
     def debug_one(self, x: Features, decimals: int = 5) -> str:
         """A table of what each feature adds to the prediction, largest first."""
         from river.utils.pretty import print_table
@@ -309,6 +322,7 @@ class LinearModel(Uncertainty, base.Regressor):
             (str(name), mean if isnan(value) else value, weight)
             for (name, value), mean, weight in zip(values.items(), *known, strict=True)
         ]
+        terms += self.terms_of(x)
         terms.append(("Intercept", 1.0, self.intercept))
         parts = [value * weight for _, value, weight in terms]
         adjustment = self.predict_one(x) - sum(parts)

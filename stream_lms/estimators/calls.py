@@ -15,10 +15,11 @@ from ..arrays import Floats, Ints
 from ..errors import UserError
 from ..kernels.core import LARGEST, Memo
 from ..kernels.driver import Output
-from ..kernels.jit.state import scalar_offsets
-from ..kernels.layout import Arrangement
+from ..kernels.jit.state import scalar_offsets, table_keys
+from ..kernels.layout import Arrangement, field_view
 from ..kernels.loop import BATCH, Request, compiled_loop
 from .frames import check_weights, checked, largest, number
+from .terms.slot import SlotTerms
 
 SparseRows = tuple[Ints, Ints, Floats]  # where each row's pairs start, their positions and values
 _REQUEST = struct.Struct(f"{len(Request)}q")
@@ -59,12 +60,18 @@ class Memory:
         shared[: len(self._head)] = self._head
         return shared
 
+    @staticmethod
+    def scratch(shared: Floats, key: str) -> Floats:
+        """What the driver left in a shared array, and all that follows it."""
+        return shared[shared.view(np.int64)[table_keys().index(key)] :]
+
 
 class Caller:
     """The part of `Bank` that runs rows."""
 
     memory: Memory
     positions: dict[Hashable, int]
+    settings: dict[str, float]
     slots: int
 
     @property
@@ -130,12 +137,34 @@ class Caller:
         arrays = positions, *pairs, y, weights, each_slot, tickets, memos, results
         shape = rows, _address(X), stride, column_stride, len(names)
         request = _REQUEST.pack(*shape, *map(_address, arrays), results.shape[1])
-        if isnan(compiled_loop()(_address(shared), slot, BATCH, request, nan, weight)):
+        while isnan(compiled_loop()(_address(shared), slot, BATCH, request, nan, weight)):
+            stopped_at = int(memory.scratch(shared, "Staging.stopped_at")[0])
+            if self._search_if_asked(memory, slot if each_slot is None else each_slot[stopped_at]):
+                continue
             if backup is not None:
                 memory.rows[slot] = backup
             self.check(X, y, w, names, pairs[2])
             raise FloatingPointError("a prediction was not a number")
         return results
+
+    def terms_in(self, slot: int, memory: Memory | None = None) -> SlotTerms:
+        memory = memory or self.memory
+        layout = memory.arrangement.layout
+        return SlotTerms(memory.rows[slot], layout, self.settings, len(memory.block))
+
+    def _search_if_asked(self, memory: Memory, slot: int) -> bool:
+        next_search = field_view(memory.rows, memory.arrangement.layout, "History.next_search")
+        if asked := bool(self.settings.get("max_terms") and next_search[slot] < 0.0):
+            self.terms_in(slot, memory).renew()
+        return asked
+
+    def term_columns(self, slot: int, x: Mapping[Any, Any]) -> Floats:
+        """The columns that the model's terms give for a row, as the kernel scales them."""
+        memory, x = self.memory, checked(x)
+        positions, shared = map(self.positions.get, x, repeat(-1)), memory.new_shared()
+        pairs = struct.pack(f"{len(x)}q{len(x)}d", *positions, *x.values())
+        compiled_loop()(_address(shared), slot, len(x), pairs, nan, 0.0)
+        return memory.scratch(shared, "TermWork.z")
 
     def _slots_in(self, memory: Memory) -> int:
         return min(self.slots, len(memory.rows))
@@ -169,6 +198,8 @@ class Caller:
         memory = self.memory
         prediction = compiled_loop()(memory.address, slot, len(pairs) // 16, pairs, y, w)
         if prediction != prediction:
+            if not isnan(y) and self._search_if_asked(memory, slot):
+                return self.run_packed(slot, pairs, y, w)
             raise FloatingPointError("a prediction was not a number")
         return prediction
 

@@ -30,8 +30,10 @@ class Memo(IntEnum):
     PREVIOUS_BASELINE = 4
     SCALE = 5  # of its interval
     CELL = 6
-    RULE = 7  # from here on, whatever the rule needs
-    SIZE = 19
+    FORECAST = 7  # the prediction without terms
+    CORRECTION = 8  # what they would add to it, if trusted fully
+    RULE = 9  # from here on, whatever the rule needs
+    SIZE = 21
 
 
 OneMemo = Annotated[Vector, lambda plan: (Memo.SIZE.value,)]

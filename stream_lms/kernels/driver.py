@@ -32,6 +32,7 @@ from .rules.givens import leverage
 from .rules.lms import learn_gradient
 from .rules.losses import curvature, slope
 from .rules.rls import learn_rls, predict_rls
+from .rules.terms import asks_for_search, correction, learn_terms, terms_of
 from .tuning.drift import drift_of, has_drifted
 from .tuning.ridge import ridge_of, tune_ridge
 from .tuning.sensitivity import evidence_of, follow, sensitivity_of
@@ -65,6 +66,7 @@ def drive_row(
 ) -> float:
     """Predict a row and then learn it. A bad value gives NaN, and changes nothing.
 
+    So does a row that must wait for a search for terms, but for asking for it.
     The target is judged by the prediction that was served: that of `memo` unless it is blank.
     """
     row, core, is_labelled, shown = row_of(model), core_of(model), target == target, outputs
@@ -76,13 +78,16 @@ def drive_row(
     holes, is_far = _read(model, values)
     if holes < 0 or abs(target) > LARGEST or not 0.0 <= weight <= LARGEST:
         return math.nan
+    if is_labelled and weight and not core.frozen and asks_for_search(model):
+        return math.nan
     fitted, rest = _predict(model)
+    added = correction(model, fitted + rest)
     if is_labelled or outputs:
-        _note(model, fitted + rest, row.memo)
+        _note(model, fitted + rest, added, row.memo)
         if shown:
             _describe(model, row.memo, results, shown)
     if not is_labelled:
-        return core.target_origin + (fitted + rest)
+        return core.target_origin + (fitted + rest + terms_of(model).share * added)
     prediction = served[Memo.ORIGIN.value] + served[Memo.PREDICTION.value]
     if not weight or core.frozen:
         return prediction
@@ -103,6 +108,8 @@ def drive_row(
         fitted, rest = _predict_again(model)
     if is_learned:
         _learn(model, target - core.target_origin, fitted, rest, weight, served)
+    elif terms_of(model).active:
+        learn_terms(model, 0.0, 0.0, served)
     score(model, target, served, is_learned)
     if outputs > Output.DRIFT.value:
         results[Output.DRIFT.value] = drift_of(model).count - drifts
@@ -134,7 +141,9 @@ def _predict(model: Model) -> tuple[float, float]:
 
 
 @inlined
-def _note(model: Model, prediction: float, memo: Vector) -> None:
+def _note(model: Model, forecast: float, added: float, memo: Vector) -> None:
+    prediction = forecast + terms_of(model).share * added
+    memo[Memo.FORECAST.value], memo[Memo.CORRECTION.value] = forecast, added
     memo[Memo.ROWS.value] = core_of(model).learned + 1.0
     memo[Memo.PREDICTION.value], memo[Memo.ORIGIN.value] = prediction, core_of(model).target_origin
     note_baselines(model, memo)
@@ -157,7 +166,7 @@ def _predict_again(model: Model) -> tuple[float, float]:
 def _recollect(then: Model, values: Vector, results: Vector, outputs: int) -> None:
     if _read(then, values)[0] >= 0:
         fitted, rest = _predict_again(then)
-        _note(then, fitted + rest, row_of(then).earlier_memo)
+        _note(then, fitted + rest, correction(then, fitted + rest), row_of(then).earlier_memo)
         if outputs:
             _describe(then, row_of(then).earlier_memo, results, outputs)
 
@@ -253,7 +262,9 @@ def _learn(
         influence = learn_gradient(model, target, error, relative)
     elif row.rule == Rule.ENSEMBLE.value:
         influence = error
-        learn_ensemble(model, target - rest, relative, missed, served)
+        learn_ensemble(model, target - rest, relative, target - served[Memo.FORECAST.value], served)
+        if terms_of(model).active:
+            learn_terms(model, target, relative, served)
     else:
         noise_share = learn_rls(model, target - rest, error, weight)
         # A row that the fit absorbs whole, as the first ones are, can have any error at all.

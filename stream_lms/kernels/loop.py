@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from enum import IntEnum
 from functools import cache
+from typing import Annotated
 
 from .core import LARGEST, Memo, OneMemo, extent_of, row_of
 from .driver import drive_row
@@ -45,6 +46,7 @@ class Request(IntEnum):
 class Staging:
     values: Vector
     blank: OneMemo
+    stopped_at: Annotated[Vector, lambda plan: (1,)]  # the row from which a batch resumes
 
 
 staging_of = section(Staging, shared=True)
@@ -92,7 +94,7 @@ def _rows(shared: int, model: Model, request: Vector, weight: float) -> float:
     values, stride = _part(request, Request.VALUES), integer(request, Request.ROW_STRIDE.value)
     targets, results = _part(request, Request.TARGETS), _part(request, Request.RESULTS)
     prediction, slots = 0.0, _part(request, Request.SLOTS)
-    for i in range(rows):
+    for i in range(int(staging_of(model).stopped_at[0]), rows):
         if _has(request, Request.SLOTS):
             model = _model(shared, integer(slots, i))
             _warm(_model(shared, integer(slots, min(i + 1, rows - 1))))
@@ -111,6 +113,7 @@ def _rows(shared: int, model: Model, request: Vector, weight: float) -> float:
             memo = _part(request, Request.MEMOS) + ticket * Memo.SIZE.value
         prediction = _one_row(model, row, target, weight, memo, results + i * outputs, outputs)
         if prediction != prediction:
+            staging_of(model).stopped_at[0] = i
             break
         if ticket >= 0 and target != target:
             for at in range(Memo.SIZE.value):

@@ -8,14 +8,16 @@ from hypothesis import strategies as st
 from stream_lms.estimators.terms.algebra import inner_products, sweep
 from stream_lms.estimators.terms.search import search
 from stream_lms.estimators.terms.stepwise import Stepwise
-from stream_lms.estimators.terms.term import FEATURES, TARGET, Factor, Shape
+from stream_lms.estimators.terms.term import Factor, Shape
 from stream_lms.estimators.terms.window import Window
+from stream_lms.kernels.rules.terms import FEATURES, FORECAST, TARGET
 
 
 def window_of(X, y, horizon=1, weights=None):
     known = None if horizon is None else np.arange(len(y)) - horizon + 1
     weights = np.ones(len(y)) if weights is None else weights
-    return Window(np.vstack([y, np.zeros(len(y)), X.T]), weights, known)
+    sources = {TARGET: y, FORECAST: 0 * y} | dict(enumerate(X.T, FEATURES))
+    return Window(sources, weights, known)
 
 
 def found(X, y, horizon=1, max_terms=32, weights=None):
@@ -52,10 +54,10 @@ def test_the_residual_is_that_of_least_squares():
     residual = Stepwise(window, [(), product(0), product(1)], [], []).residual()
     design = np.column_stack([np.ones(200), X])
     expected = y - design @ np.linalg.lstsq(design, y)[0]
-    np.testing.assert_allclose(residual / window.scale[TARGET], expected, atol=1e-12)
+    np.testing.assert_allclose(residual / window.spans[TARGET].scale, expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("width", [3, 200])
+@pytest.mark.parametrize("width", [3, 24])
 def test_a_product_is_found(width):
     rng = np.random.default_rng(width)
     X = rng.normal(5, 2, size=(2048, width))

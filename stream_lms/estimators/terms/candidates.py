@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...arrays import Floats, Ints
-from .algebra import inner_products
-from .term import FEATURES, FORECAST, MAX_FACTORS, TARGET, Factor, Shape, Term
+from ...kernels.rules.terms import MAX_FACTORS, MAX_FEATURES, TARGET
+from .algebra import inner_products, product_scores
+from .term import Factor, Shape, Term
 from .window import Window
 
-MAX_SOURCES = 24  # features that one search looks at
 KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles
 LONGEST_LAG = 1024
 SEASONS = 2  # lags offered for the target's level, and as many for its change
@@ -19,21 +19,17 @@ SHORTLIST = 48
 
 
 def likely_features(window: Window, terms: Sequence[Term]) -> list[int]:
-    """The features to look at. Among too many: those in use, and those that errors follow most.
+    """The features to look at among too many: those in use, and those that errors follow most.
 
-    A bend shows in the error against a feature's square, and an interaction in the error's square.
+    A bend shows in the error against a feature's square, and an interaction in the error's size.
     """
-    sources = np.flatnonzero(window.varies[FEATURES:]) + FEATURES
-    if len(sources) > MAX_SOURCES:
-        error = window.columns([(Factor(TARGET),), (Factor(FORECAST),)])
-        error = error[:1] - error[1]
-        plain = window.columns([(Factor(source),) for source in sources.tolist()])
-        errors, squares = _standardised(np.vstack([error, np.abs(error)])), _standardised(plain**2)
-        scores = (inner_products(squares, errors) ** 2).sum(axis=1)
-        scores += (inner_products(_standardised(plain), errors) ** 2).sum(axis=1)
-        scores[np.isin(sources, [factor.source for term in terms for factor in term])] = np.inf
-        sources = np.sort(sources[_best(scores, MAX_SOURCES)])
-    return [int(source) for source in sources]
+    used = {factor.source for term in terms for factor in term} - {TARGET}
+    others = [source for source in window.features if source not in used]
+    plain = window.columns([(Factor(source),) for source in others])
+    errors = _standardised(np.array([window.errors, np.abs(window.errors)]))
+    scores = sum((inner_products(_standardised(f), errors) ** 2).sum(1) for f in (plain, plain**2))
+    room = MAX_FEATURES - len(used)
+    return sorted(used | {others[at] for at in _best(np.asarray(scores), room)})
 
 
 class Candidates:
@@ -66,11 +62,11 @@ class Candidates:
         factors, parents = self.factors + seasons, self._parents(terms)
         if not factors:
             return []
-        left = self.window.columns(parents)
-        right = np.array([self.window.values(factor) for factor in factors])
-        covariances = inner_products(left * residual, right)
-        squares = inner_products(np.square(left, out=left), np.square(right, out=right))
-        scores = covariances**2 / (squares + 1e-300)
+        window, rows = self.window, dict.fromkeys(factor[:2] for factor in factors)
+        values = np.array([window.values(Factor(*read)) for read in rows])
+        place = {read: at for at, read in enumerate(rows)}
+        hinges = np.array([(place[factor[:2]], *window.hinge(factor)) for factor in factors])
+        scores = product_scores(window.columns(parents), residual, values, hinges)
         offered: list[Term] = [(factor,) for factor in seasons]
         for at in _best(scores.ravel(), SHORTLIST):
             parent, factor = divmod(at, len(factors))

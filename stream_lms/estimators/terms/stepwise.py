@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...arrays import Floats
+from ...kernels.rules.terms import TARGET
 from .algebra import inner_products, subtract_rows, sweep
-from .term import TARGET, Factor, Term
+from .term import Factor, Term
 from .window import Window
 
 LEAST_GAIN = 0.003  # of the squared error, for a term to be worth its cost

@@ -5,10 +5,6 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import NamedTuple
 
-# The sources that a factor can read. Feature j is source FEATURES + j.
-TARGET, FORECAST, FEATURES = range(3)
-MAX_FACTORS = 3
-
 
 class Shape(IntEnum):
     PLAIN = 0  # v - mean
@@ -19,7 +15,7 @@ class Shape(IntEnum):
 class Factor(NamedTuple):
     """A function of one source. At lag 0 it reads the row itself, at 1 the last row learned."""
 
-    source: int
+    source: int  # TARGET, FORECAST, or FEATURES + a feature's position
     lag: int = 0
     shape: Shape = Shape.PLAIN
     knot: float = 0.0
