@@ -57,6 +57,7 @@ def _blocks(
         raise UserError(f"{origin} has no column of numbers, text or times.")
     names = spelt_as(fields, columns.named)
     for batch in batches(BATCH_CELLS // len(fields) + 1):
+        batch.validate(full=True)  # a Parquet reader does not check that text is UTF-8
         table = _flattened(pa.Table.from_batches([batch]))
         yield Block(
             {

@@ -43,11 +43,12 @@ def test_a_replay_is_the_estimator_fed_row_by_row(table):
     assert result.predictions.tolist() == predictions
     assert result.model.weights == model.weights == pytest.approx(WEIGHTS, abs=0.02)
     assert (result.learned, result.rejected) == (len(ROWS), 0)
-    assert result.rmse == pytest.approx(np.sqrt(np.mean(errors**2)))
-    assert result.mae == pytest.approx(np.mean(np.abs(errors)))
+    errors[0] = np.nan  # the first row had nothing to learn from, and is not scored
+    assert result.rmse == pytest.approx(np.sqrt(np.nanmean(errors**2)))
+    assert result.mae == pytest.approx(np.nanmean(np.abs(errors)))
     rows, losses = zip(*result.loss_curve, strict=True)
     assert rows == tuple(range(8, len(ROWS) + 1, 8))
-    assert losses == pytest.approx(np.mean(errors.reshape(-1, 8) ** 2, axis=1))
+    assert losses == pytest.approx(np.nanmean(errors.reshape(-1, 8) ** 2, axis=1))
     assert result.stage_history[0] == (8, "I")
     assert result.stage_history[-1][1] == result.stage == model.diagnostics.stage
 
@@ -91,7 +92,7 @@ def test_a_recording_keeps_its_bad_messages_and_their_places(tmp_path, table):
 
 def test_rejected_rows_are_counted_once_wherever_the_history_cuts(tmp_path):
     bad = [0, 8, 9, 17, len(ROWS) - 1]
-    rows = [row | {"a": "oops"} if at in bad else row for at, row in enumerate(ROWS)]
+    rows = [row | {"y": "oops"} if at in bad else row for at, row in enumerate(ROWS)]
     result = replay(write_csv(tmp_path / "bad.csv", rows))
     assert [reject.offset for reject in result.rejects] == bad
     assert (result.learned, result.rejected) == (len(ROWS) - len(bad), len(bad))
@@ -156,17 +157,18 @@ def test_unfinished_predictions_have_no_name_for_a_kill_to_leave_behind(tmp_path
 @pytest.mark.parametrize("first", ["10", "true", "2024-01-01", "10:30"])
 def test_an_odd_first_cell_does_not_decide_a_column_of_words(tmp_path, first):
     level = {first: 1, "S": 2, "M": 5, "L": 7}
-    rows = [{"size": size, "y": level[size]} for size in [*level] * 20]
+    rows = [{"size": size, "y": level[size]} for size in [*level] * 200]
     run = stream_lms.replay(write_csv(tmp_path / "sizes.csv", rows), "y", model="rls")
     assert run.rejected == 0
-    assert run.model.predict_one({"size": "M"}) == pytest.approx(5)
+    # The odd value is missing until it has recurred, so the first rows leave a trace.
+    assert {s: run.model.predict_one({"size": s}) for s in level} == pytest.approx(level, abs=0.1)
 
 
 def test_an_odd_first_cell_does_not_decide_a_column_of_times(tmp_path):
     times = ["unknown", *(f"2024-01-{1 + i // 24:02}T{i % 24:02}:00" for i in range(200))]
     path = write_csv(tmp_path / "times.csv", [{"t": t, "y": i % 24} for i, t in enumerate(times)])
     run = stream_lms.replay(path, "y", model="rls")
-    assert [(reject.offset, reject.reason) for reject in run.rejects] == [(0, "not_a_time")]
+    assert (run.learned, run.rejected) == (201, 0)
     assert "t:day_sin1" in run.model.weights
 
 
