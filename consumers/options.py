@@ -1,8 +1,27 @@
-"""Options of `consume` and `export`. Import-light, because `--help` is built from them."""
+"""Options of the commands that work on stored state. Import-light, for `--help`."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+
+from stream_lms.errors import UserError
+
+TIME_FORM = "an ISO 8601 time, such as 2026-03-01T09:30:00Z"
+
+
+def parse_time(text: str, need: str) -> int:
+    """Unix milliseconds. A time without a zone is UTC, so it means the same on every machine."""
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise UserError(f"{need} {TIME_FORM}, not {text!r}.") from None
+    return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
+
+
+def spell_time(milliseconds: int) -> str:
+    moment = datetime.fromtimestamp(milliseconds / 1000, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 class StateOptions(Struct, frozen=True, kw_only=True):
@@ -32,6 +51,10 @@ class StateOptions(Struct, frozen=True, kw_only=True):
     @property
     def state_topic_name(self) -> str:
         return self.state_topic or f"{self.group_id}-state"
+
+    @property
+    def snapshot_topic_name(self) -> str:
+        return f"{self.state_topic_name}-snapshots"
 
     @property
     def state_place(self) -> str:
@@ -83,3 +106,56 @@ class ConsumeOptions(StateOptions, frozen=True, kw_only=True):
     start_from: Annotated[
         str | None, Meta(description="Saved model to start from when there is no state yet.")
     ] = None
+    start_at: Annotated[
+        str | None,
+        Meta(
+            description="Where to start when there is no state yet: earliest, latest or an ISO "
+            "8601 time. [default: where --start-from was exported, else earliest]"
+        ),
+    ] = None
+    snapshot_every: Annotated[
+        float,
+        Meta(ge=0, description="Seconds between snapshots, for rollback. 0 keeps none at all."),
+    ] = 3600
+
+    def start(self) -> Literal["earliest", "latest"] | int | None:
+        """`start_at`, with a time as Unix milliseconds."""
+        match self.start_at and self.start_at.lower():
+            case None:
+                return None
+            case "earliest":
+                return "earliest"
+            case "latest":
+                return "latest"
+            case text:
+                return parse_time(text, "--start-at takes earliest, latest or")
+
+
+class RollbackOptions(Struct, frozen=True, kw_only=True):
+    to: Annotated[
+        str, Meta(description="Put back the newest snapshot no later than this ISO 8601 time.")
+    ]
+
+
+class ServeOptions(Struct, frozen=True, kw_only=True):
+    """Where the server listens, and whom it answers."""
+
+    port: Annotated[
+        int, Meta(ge=0, le=65535, description="Port to listen on; 0 takes a free one.")
+    ] = 8080
+    host: Annotated[
+        str, Meta(min_length=1, description="Address to listen on. Any but loopback needs --token.")
+    ] = "127.0.0.1"
+    token: Annotated[
+        str | None,
+        Meta(
+            description="Bearer token that /predict asks for. Best given as STREAM_LMS_TOKEN.",
+            extra={"secret": True},
+        ),
+    ] = None
+    allow_anonymous: Annotated[
+        bool, Meta(description="Answer anyone who can reach --host, without a token.")
+    ] = False
+
+    def __repr__(self) -> str:
+        return f"ServeOptions(host={self.host!r}, port={self.port}, ...)"

@@ -9,6 +9,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 
 from stream_lms.errors import UserError
 
+from . import logins
 from .connection import Connection
 
 DEFAULTS = {
@@ -24,7 +25,6 @@ SAFE = {
     "isolation_level": "read_committed",
     "check_crcs": True,
     "allow_auto_create_topics": False,
-    "enable_idempotence": True,
     "acks": -1,
 }
 GUARDED = {*SAFE, "retries", "transactional_id", "max_in_flight_requests_per_connection"}
@@ -57,11 +57,19 @@ def settings_for(client: Any, connection: Connection, tuning: dict[str, Any]) ->
     settings = {
         "bootstrap_servers": _addresses(connection.bootstrap),
         "compression_type": None if connection.compression == "none" else connection.compression,
+        "enable_idempotence": True,
         **tuning,
         **given,
         **_security(connection, given.get("ssl_check_hostname", True)),
         **SAFE,
     }
+    if not settings["enable_idempotence"] and client is KafkaProducer:
+        if settings.get("transactional_id"):
+            raise UserError("State in Kafka needs enable_idempotence: without it, use --state-dir.")
+        settings["max_in_flight_requests_per_connection"] = 1  # so that a retry keeps the order
+    if "delivery_timeout_ms" not in given:
+        delivery = settings.get("delivery_timeout_ms", DEFAULTS["delivery_timeout_ms"])
+        settings["delivery_timeout_ms"] = max(delivery, 2 * settings.get("request_timeout_ms", 0))
     if "group_id" not in settings:
         settings.pop("group_instance_id", None)
     return {name: value for name, value in settings.items() if name in client.DEFAULT_CONFIG}
@@ -97,9 +105,16 @@ def _vetted(spelling: str, text: str) -> tuple[str, Any]:
 
 
 def _security(connection: Connection, check_hostname: bool) -> dict[str, Any]:
-    login = connection.sasl_username is not None
-    if login != (connection.sasl_password is not None):
+    mechanism, named = connection.sasl_mechanism, connection.sasl_username is not None
+    if named != (connection.sasl_password is not None):
         raise UserError("--sasl-username and --sasl-password go together")
+    if connection.oauth_url and mechanism != "OAUTHBEARER":
+        raise UserError("--oauth-url needs --sasl-mechanism OAUTHBEARER")
+    if mechanism == "AWS_MSK_IAM":
+        if named or connection.tls is False:
+            raise UserError("AWS_MSK_IAM needs TLS, and takes no --sasl-username")
+        logins.check_aws_identity()
+    login = named or mechanism in ("OAUTHBEARER", "AWS_MSK_IAM")
     if connection.tls_key and not connection.tls_cert:
         raise UserError("--tls-key needs --tls-cert")
     certificates = bool(connection.tls_ca or connection.tls_cert)
@@ -109,7 +124,10 @@ def _security(connection: Connection, check_hostname: bool) -> dict[str, Any]:
     return {
         "security_protocol": ("SASL_" if login else "") + ("SSL" if tls else "PLAINTEXT"),
         "ssl_context": _tls_context(connection, check_hostname) if tls else None,
-        "sasl_mechanism": connection.sasl_mechanism if login else None,
+        "sasl_mechanism": mechanism if login else None,
+        "sasl_oauth_token_provider": (
+            logins.token_provider(connection) if mechanism == "OAUTHBEARER" else None
+        ),
         "sasl_plain_username": connection.sasl_username,
         "sasl_plain_password": connection.sasl_password,
     }

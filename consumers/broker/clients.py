@@ -14,6 +14,7 @@ from stream_lms.errors import UserError
 from .client_settings import settings_for
 from .connection import Connection
 from .internals.network import open_network
+from .logins import TokenUnavailable
 
 FENCING_VERSION = (2, 5)
 BAD_SETTINGS = (errors.KafkaConfigurationError, errors.UnrecognizedBrokerVersion, ValueError)
@@ -22,6 +23,11 @@ TUNING = {
     "client_id": "stream-lms",
     "bootstrap_timeout_ms": 10_000,
     "reconnect_backoff_max_ms": 1000,
+    "socket_connection_setup_timeout_ms": 4_000,  # doubled after each failure
+    # Azure drops a connection that has been idle for four minutes, and takes no larger request.
+    "connections_max_idle_ms": 180_000,
+    "metadata_max_age_ms": 180_000,
+    "max_request_size": 1_040_000,
     "retry_backoff_ms": 20,
     "metrics_enabled": False,
     "fetch_max_bytes": 8 << 20,
@@ -52,22 +58,41 @@ def admin(connection: Connection, **tuning: Any) -> KafkaAdminClient:
 
 
 def ensure_topic(
-    admin: KafkaAdminClient, topic: str, partitions: int = 1, configs: dict[str, str] | None = None
+    admin: KafkaAdminClient,
+    topic: str,
+    partitions: int = 1,
+    configs: dict[str, str] | None = None,
+    preferred: dict[str, str] | None = None,
+    replicas: int = 1,
 ) -> int:
-    """Create the topic if it is absent, and return how many partitions it has."""
+    """Create the topic if it is absent, and return how many partitions it has.
+
+    It gets the `preferred` settings only if the cluster allows them all. It gets `replicas` if that
+    is over one, and otherwise the cluster's default.
+    """
     (found,) = admin.describe_topics([topic])
     problem = errors.for_code(found["error_code"])
     if problem is errors.UnknownTopicOrPartitionError:
-        shape = {"num_partitions": partitions, "configs": configs or {}}
         absent = f"Topic {topic!r} does not exist and cannot be created"
-        try:
-            (created,) = admin.create_topics({topic: shape}, raise_errors=False)["topics"]
-        except errors.IncompatibleBrokerVersion:
-            raise UserError(f"{absent} on a cluster older than Kafka 2.4.") from None
-        problem = errors.for_code(created["error_code"])
-        if problem not in (errors.NoError, errors.TopicAlreadyExistsError):
-            reason = created["error_message"] or problem.description
-            raise UserError(f"{absent}: {reason}")
+        shape = {
+            "num_partitions": partitions,
+            "replication_factor": replicas if replicas > 1 else -1,
+        }
+        for settings in (configs or {}) | (preferred or {}), configs or {}:
+            try:
+                wanted = {topic: shape | {"configs": settings}}
+                (created,) = admin.create_topics(wanted, raise_errors=False)["topics"]
+            except errors.IncompatibleBrokerVersion:
+                raise UserError(f"{absent} on a cluster older than Kafka 2.4.") from None
+            problem = errors.for_code(created["error_code"])
+            if problem in (errors.NoError, errors.TopicAlreadyExistsError):
+                break
+        else:
+            if problem.retriable or (
+                problem is errors.InvalidReplicationFactorError and replicas > 1
+            ):
+                raise problem(f"{absent} just now: {created['error_message']}")  # a broker is away
+            raise UserError(f"{absent}: {created['error_message'] or problem.description}")
     elif problem is not errors.NoError and not problem.retriable:
         raise UserError(f"Cannot use topic {topic!r}: {problem.description}")
     admin.wait_for_topics([topic])
@@ -77,6 +102,11 @@ def ensure_topic(
 def _connect(client: Any, connection: Connection, tuning: dict[str, Any]) -> Any:
     settings = settings_for(client, connection, TUNING | tuning)
     opened = []
+    if provider := settings.get("sasl_oauth_token_provider"):
+        try:
+            provider.token()  # here, where a refusal can be told from a broker that is down
+        except TokenUnavailable as error:
+            raise Unreachable(error.args[0]) from None
 
     def network(**config: Any) -> Any:
         network_client, manager = open_network(config)

@@ -29,13 +29,25 @@ class Connection(Struct, frozen=True, kw_only=True):
         str | None, Meta(description="Password of that key.", extra=SECRET)
     ] = None
     sasl_mechanism: Annotated[
-        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], Meta(description="How to log in.")
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"],
+        Meta(description="How to log in."),
     ] = "PLAIN"
     sasl_username: Annotated[str | None, Meta(description="User name to log in with.")] = None
     sasl_password: Annotated[
         str | None,
         Meta(description="Its password. Best given as STREAM_LMS_SASL_PASSWORD.", extra=SECRET),
     ] = None
+    oauth_url: Annotated[
+        str | None,
+        Meta(
+            description="Token endpoint for OAUTHBEARER. The user name and password are the "
+            "client's id and secret."
+        ),
+    ] = None
+    oauth_scope: Annotated[str | None, Meta(description="Scope to ask it for.")] = None
+    oauth_extension: Annotated[
+        dict[str, str], Meta(description="SASL extension to send with the token, as NAME=VALUE.")
+    ] = {}
     compression: Annotated[
         Literal["none", "gzip", "snappy", "lz4", "zstd"],
         Meta(description="Codec for what is written. All of them are read."),

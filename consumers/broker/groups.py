@@ -9,12 +9,12 @@ import itertools
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from kafka import ConsumerRebalanceListener, TopicPartition
+from kafka import ConsumerRebalanceListener, KafkaAdminClient, TopicPartition
 from kafka.coordinator.assignors.abstract import AbstractPartitionAssignor
 from kafka.errors import InconsistentGroupProtocolError, KafkaError
 from kafka.protocol.consumer.metadata import (
@@ -22,11 +22,14 @@ from kafka.protocol.consumer.metadata import (
     ConsumerProtocolSubscription,
 )
 
+from stream_lms.engine.job import Job
 from stream_lms.errors import UserError
 
 from ..monitoring.health import Health
 from . import clients
 from .connection import Connection
+from .topics import ANSWER_SECONDS, Layout
+from .watchdog import within
 
 SESSION_MS = 6_000  # how long a killed member keeps its shards; the least that brokers allow
 STUCK_SECONDS = 600  # a loop silent for this long gives its shards to a standby
@@ -47,6 +50,7 @@ class Claim(msgspec.Struct, frozen=True):
 
     generation: int = -1
     shards: tuple[int, ...] = ()
+    job: dict[str, Any] | None = None  # its model options, for a standby to compare with its own
 
 
 def share(shards: Iterable[int], claims: Mapping[str, Claim]) -> dict[str, list[int]]:
@@ -67,10 +71,10 @@ def share(shards: Iterable[int], claims: Mapping[str, Claim]) -> dict[str, list[
 class Assignor(AbstractPartitionAssignor):  # type: ignore[misc]
     """Hands out whole shards. Members of different modes have no assignor in common."""
 
-    def __init__(self, layout: Mapping[int, Sequence[TopicPartition]], scale_out: bool) -> None:
+    def __init__(self, layout: Layout, scale_out: bool, job: Job | None = None) -> None:
         self._layout, self._scale_out = layout, scale_out
         self.topics = sorted({topic for shard in layout.values() for topic, _ in shard})
-        self.claim = Claim()
+        self.claim = Claim(job=msgspec.to_builtins(job))
 
     @property
     def name(self) -> str:
@@ -95,7 +99,26 @@ class Assignor(AbstractPartitionAssignor):  # type: ignore[misc]
 
     def on_assignment(self, assignment: Any, generation: int) -> None:
         shards = msgspec.json.decode(assignment.user_data, type=tuple[int, ...])
-        self.claim = Claim(generation, shards)
+        self.claim = Claim(generation, shards, self.claim.job)
+
+
+def members(admin: KafkaAdminClient, group: str) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = within(ANSWER_SECONDS, admin.describe_groups, [group])[group][
+        "members"
+    ]
+    return found
+
+
+def owners_jobs(admin: KafkaAdminClient, group: str) -> list[Job]:
+    """The model options of the members that own shards, as far as they can be told just now."""
+    jobs = []
+    for member in members(admin, group):
+        # Both are empty during a rebalance, and another release may send other options.
+        with suppress(LookupError, TypeError, msgspec.MsgspecError):
+            if member["member_assignment"]["assigned_partitions"]:
+                claim = msgspec.json.decode(member["member_metadata"]["user_data"], type=Claim)
+                jobs.append(msgspec.convert(claim.job, Job))
+    return jobs
 
 
 class Member(ConsumerRebalanceListener):  # type: ignore[misc]

@@ -1,10 +1,13 @@
 """Read the partitions a member owns, from given offsets, in timestamp order."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
+from typing import NamedTuple
 
 from kafka import KafkaAdminClient, TopicPartition
 from kafka.admin import OffsetSpec
+from kafka.errors import LogTruncationError
+from kafka.protocol.consumer import IsolationLevel
 
 from stream_lms.engine.batches import EVENTS, LABELS, Messages
 from stream_lms.errors import UserError
@@ -12,11 +15,19 @@ from stream_lms.errors import UserError
 from ..options import ConsumeOptions
 from . import clients
 from .connection import Connection
-from .internals.fetching import poll_messages
+from .internals.fetching import poll_messages, position_of, seek
 from .ordering import Lane, Merger
-from .topics import offsets
+from .topics import ANSWER_SECONDS, offsets
 
 log = logging.getLogger("stream_lms.consumer")
+
+
+class Place(NamedTuple):
+    offset: int
+    epoch: int = -1  # of the leader that wrote the record before, which shows a log that was cut
+
+
+Starts = dict[TopicPartition, Place | None]  # None is the oldest record
 
 
 class Source:
@@ -31,57 +42,101 @@ class Source:
         self._merger = Merger()
         self._fetched: dict[TopicPartition, int] = {}
         self._ends: dict[TopicPartition, int] = {}
+        self.epochs: dict[TopicPartition, int] = {}
 
-    def add(self, saved: Mapping[TopicPartition, int | None], recreated: Collection[str]) -> None:
-        """Also read these partitions: from the saved offset, or without one from the start."""
+    def add(self, saved: Starts, recreated: Collection[str]) -> None:
+        """Also read these partitions: from the saved place, or without one from the start."""
         oldest = offsets(self._admin, saved, OffsetSpec.EARLIEST)
-        ends = offsets(self._admin, saved, OffsetSpec.LATEST)
-        starts = dict(oldest)
-        for partition, offset in saved.items():
-            if offset is None:
+        self._ends |= offsets(self._admin, saved, OffsetSpec.LATEST)
+        self._consumer.assign(list(self._ends))
+        for partition in saved:
+            self._move(partition, Place(oldest[partition]))
+        for partition, place in saved.items():
+            if place is None:
                 continue
-            topic, number = partition
-            place = f"partition {number} of {topic!r}"
+            topic, first, where = partition.topic, oldest[partition], _named(partition)
             if topic in recreated:
                 loss = f"Topic {topic!r} was deleted and made again after the state was saved."
-            elif offset > ends[partition]:
-                loss = f"The saved offset {offset} is past the end of {place}: it was cut back."
-            elif offset < oldest[partition]:
+            elif place.offset < first:
                 loss = (
-                    f"{oldest[partition] - offset:,} records were lost: offsets {offset} to "
-                    f"{oldest[partition] - 1} aged out of {place} before they were learned."
+                    f"{first - place.offset:,} records were lost: offsets {place.offset} to "
+                    f"{first - 1} aged out of {where} before they were learned."
                 )
+            elif (offset := self._resume(partition, place)) > self._end_of(partition, offset):
+                loss = f"The saved offset {offset} is past the end of {where}: it was cut back."
             else:
-                starts[partition] = offset
                 continue
-            if not self._options.skip_lost:
-                raise UserError(
-                    f"{loss} To keep the model and go on from the oldest record there, run with "
-                    f"--skip-lost. {self._options.afresh}"
+            self._accept(loss, "the oldest record there")
+            self._move(partition, Place(oldest[partition]))
+
+    def _resume(self, partition: TopicPartition, place: Place) -> int:
+        """Go to a place, and ask the partition's leader whether its log still leads there."""
+        self._move(partition, place)
+        try:
+            self._consumer.position(partition, timeout_ms=1000 * ANSWER_SECONDS)
+        except LogTruncationError as error:
+            self._follow_cuts(error)
+        return self._fetched[partition]
+
+    def _end_of(self, partition: TopicPartition, offset: int) -> int:
+        """A new leader's count of committed records can lag, so a low one is asked for again."""
+        if offset <= self._ends[partition]:
+            return self._ends[partition]
+        whole = IsolationLevel.READ_UNCOMMITTED
+        return offsets(self._admin, [partition], OffsetSpec.LATEST, whole)[partition]
+
+    def _move(self, partition: TopicPartition, place: Place) -> None:
+        self._merger.waiting.pop(self._lane(partition), None)
+        self._fetched[partition], self.epochs[partition] = place
+        seek(self._consumer, partition, *place)
+
+    def _follow_cuts(self, error: LogTruncationError) -> None:
+        """An unclean election cut a log, and other records may have taken the same offsets."""
+        for partition, cut in error.divergent_offsets.items():
+            at, next_unread = 0 if cut is None else cut.offset, self.offset(partition)
+            at = max(at, offsets(self._admin, [partition], OffsetSpec.EARLIEST)[partition])
+            if at < next_unread:
+                self._accept(
+                    f"The log of {_named(partition)} was cut back to offset {at}, as by an unclean "
+                    f"leader election, after the model had learned up to {next_unread}.",
+                    "the cut",
                 )
-            log.warning("%s Going on from the oldest record.", loss)
-        self._fetched |= starts
-        self._ends |= ends
-        self._consumer.assign(list(self._fetched))
-        for partition, offset in starts.items():
-            self._consumer.seek(partition, offset)
+            self._move(partition, Place(min(at, next_unread)))
+
+    def _accept(self, loss: str, where: str) -> None:
+        if not self._options.skip_lost:
+            raise UserError(
+                f"{loss} To keep the model and go on from {where}, run with --skip-lost. "
+                f"{self._options.afresh}"
+            )
+        log.warning("%s Going on from %s.", loss, where)
 
     def drop(self, partitions: Collection[TopicPartition]) -> None:
         for partition in partitions:
-            del self._fetched[partition], self._ends[partition]
+            del self._fetched[partition], self._ends[partition], self.epochs[partition]
             self._merger.waiting.pop(self._lane(partition), None)
         self._consumer.assign(list(self._fetched))
 
-    def read(self, timeout: float) -> Messages | None:
+    def read(self, timeout: float, most: int | None = None) -> Messages | None:
         """The next messages to learn, waiting at most `timeout` seconds for a fetch."""
+        if (ready := self._release(most)) is not None:
+            return ready
         self._pause_those_ahead()
-        polled = poll_messages(self._consumer, timeout, self._options.label_topic)
+        try:
+            polled = poll_messages(self._consumer, timeout, self._options.label_topic)
+        except LogTruncationError as error:
+            self._follow_cuts(error)
+            return None
         for partition in {*polled, *self._behind()}:
             self._advance(partition, polled.get(partition))
-        return self._merger.release([self._lane(partition) for partition in self._behind()])
+        return self._release(most)
+
+    def _release(self, most: int | None) -> Messages | None:
+        return self._merger.release([self._lane(partition) for partition in self._behind()], most)
 
     def _advance(self, partition: TopicPartition, messages: Messages | None) -> None:
-        position = self._consumer.position(partition, timeout_ms=0)
+        position, epoch = position_of(self._consumer, partition)
+        self.epochs[partition] = max(epoch, self.epochs[partition])
         if self._options.until_end and position > (end := self._ends[partition]):
             position = end
             if messages is not None:
@@ -93,7 +148,7 @@ class Source:
     def _pause_those_ahead(self) -> None:
         """Bound what waits in the merger to about one fetch a partition."""
         unread = self._behind() if self._options.until_end else self._fetched
-        wanted = {p for p in unread if self._lane(p) not in self._merger.waiting}
+        wanted = {p for p in unread if self._merger.needs_more(self._lane(p))}
         self._consumer.resume(*wanted)
         self._consumer.pause(*(self._fetched.keys() - wanted))
 
@@ -122,3 +177,7 @@ class Source:
 
     def close(self) -> None:
         self._consumer.close()
+
+
+def _named(partition: TopicPartition) -> str:
+    return f"partition {partition.partition} of {partition.topic!r}"

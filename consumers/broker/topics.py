@@ -1,16 +1,20 @@
 """Topics: whether they exist, where they end, and how their partitions fall into shards."""
 
+import logging
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 from kafka import KafkaAdminClient, TopicPartition, errors
-from kafka.admin import OffsetSpec
+from kafka.admin import ConfigResource, OffsetSpec
 from kafka.protocol.consumer import IsolationLevel
 
 from stream_lms.errors import UserError
 
 from ..options import ConsumeOptions
 from .watchdog import within
+
+log = logging.getLogger("stream_lms.consumer")
 
 ANSWER_SECONDS = 10
 
@@ -26,6 +30,7 @@ class Topic:
     name: str
     id: str | None  # older brokers give none
     partitions: int
+    replicas: int = field(default=1, compare=False)  # the fewest that a partition has
 
     def members(self) -> list[TopicPartition]:
         return [TopicPartition(self.name, number) for number in range(self.partitions)]
@@ -41,13 +46,25 @@ def describe(admin: KafkaAdminClient, name: str) -> Topic:
             raise problem()
         raise UserError(f"Cannot use topic {name!r}: {problem.description}")
     identity = found.get("topic_id")
-    return Topic(name, str(identity) if identity else None, len(found["partitions"]))
+    replicas = [len(partition["replica_nodes"]) for partition in found["partitions"]]
+    return Topic(name, str(identity) if identity else None, len(replicas), min(replicas, default=1))
+
+
+def setting(admin: KafkaAdminClient, topic: str, name: str, risk: str) -> str | None:
+    """A topic's setting. If the cluster will not tell, None and a warning of the `risk`."""
+    asked, found = [ConfigResource("TOPIC", topic, {name: None})], {}
+    with suppress(errors.TopicAuthorizationFailedError, errors.IncompatibleBrokerVersion):
+        found = admin.describe_configs(asked, config_filter="all")["topic"].get(topic, {})
+    if name not in found:
+        log.warning("Cannot check %s of topic %r without DescribeConfigs. %s", name, topic, risk)
+        return None
+    return str(found[name]["value"])
 
 
 def offsets(
     admin: KafkaAdminClient,
     partitions: Iterable[TopicPartition],
-    which: OffsetSpec,
+    which: OffsetSpec | int,  # or the first at a time in milliseconds, which is -1 if there is none
     isolation: IsolationLevel = IsolationLevel.READ_COMMITTED,
 ) -> dict[TopicPartition, int]:
     asked = dict.fromkeys(partitions, which)

@@ -143,8 +143,12 @@ def export(model: str, values: Values) -> Result:
 
     options = build(StateOptions, values)
     check_outputs({"MODEL": model}, {"--config": values.get("config")})
-    export_model(model, build(Connection, values) if "bootstrap" in values else None, options)
+    export_model(model, _connection(values), options)
     return {"saved": model}
+
+
+def _connection(values: Values) -> Connection | None:
+    return build(Connection, values) if "bootstrap" in values else None
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,6 +1,7 @@
 """Command-line options generated from options structs, so that each is declared once."""
 
 import os
+import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from difflib import get_close_matches
@@ -18,7 +19,16 @@ Sections = Mapping[str, tuple[type[Struct], ...]]
 Values = dict[str, Any]
 
 PREFIX = "STREAM_LMS_"
-SET_BY_KUBERNETES = (f"{PREFIX}PORT", f"{PREFIX}SERVICE_")  # for a service named stream-lms
+# Kubernetes gives each pod such variables for every Service, as for one named stream-lms-metrics.
+SERVICE_VARIABLE = re.compile(r".*_(SERVICE_(HOST|PORT)\w*|PORT_\d+_\w+)=.*|.*_PORT=\w+://.*")
+
+
+def _environment() -> dict[str, str]:
+    return {
+        name: text
+        for name, text in os.environ.items()
+        if name.startswith(PREFIX) and not SERVICE_VARIABLE.fullmatch(f"{name}={text}")
+    }
 
 
 def variable(name: str) -> str:
@@ -28,10 +38,9 @@ def variable(name: str) -> str:
 def misspelt_variables(group: click.Group) -> Iterator[tuple[str, str]]:
     """Each variable that is nearly an option's, and the one meant."""
     known = {setting.name for struct in _structs(group) for setting in settings_of(struct)}
-    for name in os.environ.keys() - map(variable, known):
-        if name.startswith(PREFIX) and not name.startswith(SET_BY_KUBERNETES):
-            option = name.removeprefix(PREFIX).lower()
-            yield from ((name, variable(near)) for near in get_close_matches(option, known, 1, 0.8))
+    for name in _environment().keys() - map(variable, known):
+        option = name.removeprefix(PREFIX).lower()
+        yield from ((name, variable(near)) for near in get_close_matches(option, known, 1, 0.8))
 
 
 def _structs(group: click.Group) -> list[type[Struct]]:
@@ -55,7 +64,9 @@ class Command(click.Command):
             new = {name: setting for name, setting in fields.items() if name not in self.settings}
             self.settings |= new
             self.sections[title] = list(map(_option, new.values()))
-        parameters: list[click.Parameter] = [click.Argument([argument])] if argument else []
+        parameters: list[click.Parameter] = []
+        if argument:  # one in brackets may be left out
+            parameters.append(click.Argument([argument.strip("[]")], required="[" not in argument))
         parameters += [option for options in self.sections.values() for option in options]
         super().__init__(name, params=parameters, help=run.__doc__)
 
@@ -82,10 +93,11 @@ class Command(click.Command):
         self.run(*arguments, values)
 
     def _from_environment(self, skip: Values) -> Values:
+        environment = _environment()
         return {
             name: _checked(setting, text, variable(name))
             for name, setting in self.settings.items()
-            if name not in skip and (text := os.environ.get(variable(name)))
+            if name not in skip and (text := environment.get(variable(name)))
         }
 
     def _from_file(self, path: str, ctx: click.Context, skip: Values) -> Values:
@@ -117,12 +129,16 @@ def _checked(setting: Setting, given: Any, origin: str) -> Any:
 
 
 def _typed(setting: Setting, given: Any) -> Any:
-    """A repeated option adds to the earlier ones."""
+    """A repeated list or table adds to the earlier ones. Any other option takes one value."""
     if setting.is_list:
         return [item for text in given for item in setting.value(text)]
     if setting.is_table:
         return {name: value for text in given for name, value in setting.value(text).items()}
-    return setting.value(given)
+    if setting.is_flag:
+        return given
+    if len(set(given)) > 1:
+        raise UserError(f"{flag(setting.name)} is given more than once, and takes one value.")
+    return setting.value(given[0])
 
 
 def spelling(setting: Setting) -> str:
@@ -143,5 +159,4 @@ def _option(setting: Setting) -> click.Option:
     names, text = [spelling(setting), setting.name], explanation(setting)
     if setting.is_flag:
         return click.Option(names, is_flag=True, default=None, help=text)
-    repeats = setting.is_list or setting.is_table
-    return click.Option(names, metavar=setting.form, multiple=repeats, help=text)
+    return click.Option(names, metavar=setting.form, multiple=True, help=text)

@@ -6,14 +6,14 @@ import time
 from contextlib import ExitStack, closing
 from typing import Any
 
-from kafka import KafkaAdminClient, TopicPartition, errors
+from kafka import KafkaAdminClient, errors
 
 from stream_lms.errors import UserError
 from stream_lms.files.recording import Recorder
 
 from ..broker import clients, topics
 from ..broker.connection import Connection, RecordOptions
-from ..broker.source import Source
+from ..broker.source import Source, Starts
 from ..options import ConsumeOptions
 from ..signals import stop_on_signals
 
@@ -64,7 +64,7 @@ def _survey(admin: KafkaAdminClient, source: Source, reading: ConsumeOptions) ->
     """Take on the partitions that are new, and see how far each one goes."""
     (partitions,) = topics.lay_out(topics.inputs(admin, reading), scale_out=False).values()
     known = source.lag()
-    new: dict[TopicPartition, int | None] = {p: None for p in partitions if p not in known}
+    new: Starts = {p: None for p in partitions if p not in known}
     if new:
         source.add(new, recreated=())
     source.look_for_ends()

@@ -39,6 +39,7 @@ def show_summary(summary: Mapping[str, Any]) -> None:
                 "RMSE",
                 f"{_figure(summary['rmse'])} (running mean {mean}, previous target {previous})",
             ),
+            *_deciding_rows(summary.get("decided_by")),
             ("MAE", _figure(summary["mae"])),
             ("Intervals", f"held {summary['coverage']:.1%} of the targets"),
         ]
@@ -78,6 +79,25 @@ def show_model(model: Mapping[str, Any]) -> None:
         _print("", *model["coefficient_table"].split("\n"))
     else:
         _print_weights(model, len(model["weights"]))
+
+
+def show_snapshots(result: Mapping[str, Any]) -> None:
+    """The result of `snapshots`, or of `rollback`."""
+    if not (listed := result["snapshots"]):
+        _print("There are no snapshots.")
+        return
+    if "undo" in result:
+        _print(f"Put this back. To undo that, roll back --to {result['undo']}")
+    rows = [tuple(map(_figure, snapshot.values())) for snapshot in listed]
+    _print_table(rows, tuple(name.capitalize() for name in listed[0]))
+
+
+def _deciding_rows(few: Mapping[str, Any] | None) -> list[tuple[str, str]]:
+    if few is None:
+        return []
+    rows = "One row decides" if few["rows"] == 1 else f"{few['rows']:,} rows decide"
+    others = _figure(few["rmse_of_others"])
+    return [("", f"{rows} that figure, with {few['share']:.1%} of it. The others' is {others}.")]
 
 
 def _diagnosis(diagnostics: Mapping[str, Any]) -> list[tuple[str, str]]:

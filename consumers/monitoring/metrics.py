@@ -85,6 +85,10 @@ def _first_weights(model: ModelStatus) -> dict[str, float]:
     return dict(islice(model.weights.items(), MAX_FEATURES))
 
 
+def _first_terms(model: ModelStatus) -> dict[str, float]:
+    return dict(islice(model.terms.items(), MAX_FEATURES))
+
+
 def _wanting_basis(model: ModelStatus) -> dict[str, float]:
     return {str(name): 1 for name in model.diagnostics.needs_basis[:MAX_FEATURES]}
 
@@ -107,6 +111,20 @@ ENGINE = (
         "baseline_squared_error",
         "Sum of the squared errors of predicting the running mean, or the previous target.",
         by="baseline",
+    ),
+    Family(
+        "far_errors",
+        "counter",
+        "far_errors",
+        "Scored rows whose error was so large that it would have swamped the sums above.",
+    ),
+    Family("far_error_sum", "counter", "far_sums", "What those rows would have added.", by="sum"),
+    Family(
+        "field_absent",
+        "gauge",
+        lambda status: dict.fromkeys(status.absent_fields[:MAX_FEATURES], 1),
+        "1 for a field that events used to have and have lately all lacked.",
+        by="field",
     ),
     Family("loss", "gauge", "loss", "Recent mean squared error."),
     Family("stage", "stateset", _commonest_stage, "The stage; with keys, the commonest one."),
@@ -163,6 +181,9 @@ MODEL = (
         by="feature",
     ),
     Family("weight", "gauge", _first_weights, "Weights, in the data's units.", by="feature"),
+    Family(
+        "term_weight", "gauge", _first_terms, "Weights of the terms it chose itself.", by="term"
+    ),
     Family("intercept", "gauge", "intercept", "The intercept, in the target's units."),
 )
 
@@ -185,11 +206,18 @@ PROCESS = (
         "last_checkpoint",
         "When a checkpoint was last committed.",
     ),
+    Family(
+        "last_snapshot_timestamp_seconds",
+        "gauge",
+        "last_snapshot",
+        "When a snapshot was last taken.",
+    ),
     Family("restores", "counter", "restores", "Times the state was restored."),
     Family("restore_seconds", "counter", "restore_seconds", "Time spent restoring."),
     Family("rebalances", "counter", "rebalances", "Rebalances of the group."),
 )
 
+VERSION = Family("model_version", "gauge", float, "The number of the last checkpoint.")
 LAG = Family("lag_messages", "gauge", float, "Offsets between the position and the end.")
 
 
@@ -215,6 +243,9 @@ class HealthCollector(Collector):
             for (topic, partition), lag in health.lag.items()
         ]
         yield from (family.measure(engines) for family in ENGINE)
+        yield VERSION.measure(
+            [(labels, n) for (labels, _), n in zip(engines, health.versions, strict=False)]
+        )
         yield from (family.measure(models) for family in MODEL)
         yield from (family.measure([({}, health)]) for family in PROCESS)
         yield LAG.measure(lags)

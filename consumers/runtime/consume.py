@@ -20,6 +20,7 @@ from ..monitoring.health import Health
 from ..options import ConsumeOptions
 from ..signals import stop_on_signals
 from ..stores.state_dir import locked
+from .cadence import Allowance
 from .loop import Loop, Stopped, TopicsChanged
 
 log = logging.getLogger("stream_lms.consumer")
@@ -72,13 +73,14 @@ def _persist(
     job: Job, connection: Connection, options: ConsumeOptions, health: Health, stop: threading.Event
 ) -> None:
     backoff, checkpoints, absences = FIRST_BACKOFF, 0, 0
+    allowance = Allowance()
     while not stop.is_set():
         gc.collect()  # a failed loop's models, before they are restored a second time
         health.heartbeat = time.time()
         try:
             with ExitStack() as resources:
                 try:
-                    Loop(job, connection, options, health, stop, resources).run()
+                    Loop(job, connection, options, health, stop, allowance, resources).run()
                     return
                 except Exception:
                     health.phase = "connecting"  # before the clients close, which can take a while
@@ -107,6 +109,7 @@ def _persist(
 
 
 def _check(job: Job, options: ConsumeOptions) -> None:
+    options.start()
     if options.label_topic and job.id is None:
         raise UserError("--label-topic needs --id, the field that joins a label to its event.")
     if options.scale_out and job.key is None:
@@ -119,6 +122,7 @@ def _check(job: Job, options: ConsumeOptions) -> None:
         "--output-topic": options.output_topic,
         "--dead-letter-topic": options.dead_letter_topic,
         "--state-topic": options.state_topic_name,
+        "the topic of snapshots": options.snapshot_topic_name,
     }
     taken: dict[str, str] = {}
     for option, topic in roles.items():

@@ -1,55 +1,71 @@
 """`stream-lms export`: the last checkpoint as a model file. It disturbs no running consumer."""
 
+from collections.abc import Iterable
 from contextlib import closing
 from os import PathLike
 
-from kafka.admin import OffsetSpec
+import msgspec
 from kafka.errors import KafkaError
 
 from stream_lms import snapshots
 from stream_lms.engine.engine import Engine
 from stream_lms.engine.saved import merged
-from stream_lms.errors import SnapshotError, UserError
+from stream_lms.errors import UserError
 
-from ..broker import clients, topics
+from ..broker import clients
 from ..broker.connection import Connection
 from ..options import StateOptions
-from ..runtime.shards import open_state
-from .checkpoints import Records
-from .state_dir import read_folder
-from .state_topic import read_topic
+from .checkpoints import Manifest, Offsets, Position, now
+from .reading import Copy, describe_state, explaining_damage, read_copies
+from .state_dir import copy_folder
+
+POSITION = "position"  # in the file's metadata
 
 
 def export_model(
     path: str | PathLike[str], connection: Connection | None, options: StateOptions
 ) -> None:
-    try:
-        engines = _engines(connection, options)
-    except SnapshotError:
-        # Compaction can remove a page that a running consumer replaced while we were reading.
-        engines = _engines(connection, options)
-    if not engines:
+    copies = stored_copies(connection, options).values()
+    model = merged([Engine.restore(None, copy.pages) for copy in copies])
+    position = _position([copy.ledger.manifest for copy in copies if copy.ledger.manifest])
+    meta = model.meta | {POSITION: msgspec.to_builtins(position)}
+    snapshots.write(path, snapshots.Snapshot(meta, model.arrays))
+
+
+def _position(manifests: list[Manifest]) -> Position:
+    newest = max(manifests, key=lambda manifest: manifest.time)
+    return Position(
+        offsets=_joined(manifest.offsets for manifest in manifests),
+        epochs=_joined(manifest.epochs for manifest in manifests),
+        topic_ids=newest.topic_ids,
+        time=newest.time or now(),
+    )
+
+
+def _joined(shards: Iterable[Offsets]) -> Offsets:
+    joined: Offsets = {}
+    for shard in shards:
+        for topic, by_partition in shard.items():
+            joined.setdefault(topic, {}).update(by_partition)
+    return joined
+
+
+def stored_copies(connection: Connection | None, options: StateOptions) -> dict[int, Copy]:
+    """The last checkpoint of each shard that has one. Raises if none has."""
+    with explaining_damage(options):
+        copies = _read(connection, options)
+    if not (stored := {n: copy for n, copy in copies.items() if copy.ledger.manifest}):
         raise UserError(f"There is no checkpoint in {options.state_place} yet.")
-    snapshots.write(path, merged(engines))
+    return stored
 
 
-def _engines(connection: Connection | None, options: StateOptions) -> list[Engine]:
-    states = filter(None, _stored(connection, options))
-    return [Engine.restore(None, open_state(records, options)[1]) for records in states]
-
-
-def _stored(connection: Connection | None, options: StateOptions) -> list[Records]:
+def _read(connection: Connection | None, options: StateOptions) -> dict[int, Copy]:
     if options.state_dir is not None:
-        return [read_folder(options.state_dir)]
+        return {0: copy_folder(options.state_dir)}
     if connection is None:
         raise UserError("Say where the state is, with --bootstrap or --state-dir.")
     try:
         with closing(clients.admin(connection)) as admin:
-            partitions = topics.describe(admin, options.state_topic_name).members()
-            ends = topics.offsets(admin, partitions, OffsetSpec.LATEST)
-        states = read_topic(connection, ends, lambda: None)
-    except topics.MissingTopic as error:
-        raise UserError(f"{error} Give the --topic and --group that the consumer has.") from error
+            return read_copies(connection, admin, describe_state(admin, options).members())
     except KafkaError as error:
         raise UserError(f"Cannot read {options.state_place}: {error}.") from error
-    return [states[shard] for shard in sorted(states)]

@@ -2,37 +2,38 @@
 offsets and the outputs."""
 
 import contextlib
-import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+import logging
+from collections.abc import Collection, Sequence
 
 import msgspec
 from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition, errors
-from kafka.admin import ConfigResource, OffsetSpec
 from kafka.protocol.consumer import IsolationLevel
 
 from stream_lms.engine.batches import Spans
-from stream_lms.errors import UserError
+from stream_lms.errors import SnapshotError, UserError
 
-from ..broker import clients
+from ..broker import clients, topics
 from ..broker.connection import Connection
 from ..broker.groups import Grant
 from ..broker.internals.coordinators import forget_coordinators
-from ..broker.internals.fetching import poll_messages
 from ..broker.internals.sending import Sender
-from ..broker.topics import Layout, offsets
+from ..broker.topics import Layout
 from ..broker.watchdog import within
 from ..options import ConsumeOptions
-from ..runtime.shards import Checkpoint
-from .checkpoints import MANIFEST, Changes, Records
-from .outputs import open_sender, send_outputs
+from .checkpoints import Changes, Records
+from .history import Entry
+from .outputs import Outputs, open_sender
+from .reading import CLAIM, Copy, Pulse, TopicReader, explaining_damage, read_copies
+from .shards import Checkpoint
+
+log = logging.getLogger("stream_lms.consumer")
 
 COMMIT_SECONDS = 20
 PAGES_AT_ONCE = 16
-STALL_SECONDS = 150  # longer than a transaction may stay open
 
 # A restore reads whatever is not yet compacted, transaction markers included: keep that short.
-CONFIGS = {
-    "cleanup.policy": "compact",
+# Some managed clusters allow none of these, and the state is safe without them.
+PREFERRED = {
     "segment.bytes": str(64 << 20),
     "segment.ms": "600000",
     "delete.retention.ms": "600000",
@@ -43,15 +44,18 @@ CONFIGS = {
 class Mark(msgspec.Struct, omit_defaults=True):
     """Kept with the group's offsets, where it outlives the state topic and all members see it."""
 
-    checkpoint: int
+    checkpoint: int  # 0 for offsets that something else committed
     keys: list[str] = []
+    revision: int = 0
 
 
-def prepare(admin: KafkaAdminClient, options: ConsumeOptions, shards: int) -> None:
-    """Create the state topic, or check that the one there will keep the state."""
-    name = options.state_topic_name
+def _prepare(
+    admin: KafkaAdminClient, name: str, options: ConsumeOptions, shards: int, replicas: int
+) -> None:
+    """Create a topic for state, or check that the one there will keep it."""
     try:
-        partitions = clients.ensure_topic(admin, name, shards, CONFIGS)
+        compact = {"cleanup.policy": "compact"}
+        partitions = clients.ensure_topic(admin, name, shards, compact, PREFERRED, replicas)
     except UserError as error:
         raise UserError(f"{error} (--state-dir needs no state topic)") from error
     if partitions != shards:
@@ -59,51 +63,13 @@ def prepare(admin: KafkaAdminClient, options: ConsumeOptions, shards: int) -> No
             f"State topic {name!r} has {partitions} partitions and this run needs {shards}: one, "
             f"or with --scale-out as many as {options.topic!r} has. {options.afresh}"
         )
-    with contextlib.suppress(errors.TopicAuthorizationFailedError):
-        asked = [ConfigResource("TOPIC", name, {"cleanup.policy": None})]
-        found = admin.describe_configs(asked, config_filter="all")["topic"].get(name, {})
-        if "cleanup.policy" in found and found["cleanup.policy"]["value"] != "compact":
-            raise UserError(
-                f"State topic {name!r} would let the model age out: set cleanup.policy=compact."
-            )
-
-
-def read_topic(
-    connection: Connection, ends: Mapping[TopicPartition, int], pulse: Callable[[], None]
-) -> dict[int, Records]:
-    """Each partition's records as of its last whole checkpoint, reading at least to `ends`."""
-    states: dict[int, Records] = {partition.partition: {} for partition in ends}
-    staged: dict[int, Changes] = {partition.partition: {} for partition in ends}
-    with contextlib.closing(clients.consumer(connection, fetch_max_wait_ms=50)) as consumer:
-        consumer.assign(list(ends))
-        for partition, oldest in consumer.beginning_offsets(list(ends)).items():
-            consumer.seek(partition, oldest)
-        remaining, moved = None, time.monotonic()
-        while left := sum(max(end - consumer.position(p), 0) for p, end in ends.items()):
-            pulse()
-            if left != remaining:
-                remaining, moved = left, time.monotonic()
-            elif time.monotonic() - moved > STALL_SECONDS:
-                raise errors.KafkaTimeoutError("reading the state topic stalled")
-            for (_, shard), messages in poll_messages(consumer, 0.1).items():
-                for key, value in zip(messages.keys, messages.values, strict=True):
-                    name = (key or b"").decode(errors="replace")
-                    staged[shard][name] = value
-                    if name == MANIFEST:
-                        _apply(staged[shard], states[shard])
-    for shard, state in states.items():
-        if not state:  # pages with no manifest at all are damage, not a checkpoint in progress
-            _apply(staged[shard], state)
-    return states
-
-
-def _apply(changes: Changes, state: Records) -> None:
-    while changes:
-        name, value = changes.popitem()
-        if value is None:
-            state.pop(name, None)
-        else:
-            state[name] = value
+    risk = "Unless it is compact, the model will age out."
+    if topics.setting(admin, name, "cleanup.policy", risk) not in (None, "compact"):
+        raise UserError(
+            f"State topic {name!r} would let the model age out: set cleanup.policy=compact."
+        )
+    if (has := topics.describe(admin, name).replicas) < replicas:
+        log.warning("State topic %r has %d replica(s), and its input has %d.", name, has, replicas)
 
 
 class StateTopic:
@@ -113,12 +79,21 @@ class StateTopic:
         options: ConsumeOptions,
         admin: KafkaAdminClient,
         layout: Layout,
-        pulse: Callable[[], None],
+        pulse: Pulse,
+        outputs: Outputs,
     ) -> None:
         self._connection, self._options, self._admin = connection, options, admin
-        self._layout, self._pulse = layout, pulse
+        self._layout, self._pulse, self._outputs = layout, pulse, outputs
         self._sender: Sender | None = None
-        prepare(admin, options, len(layout))
+        replicas = topics.describe(admin, options.topic).replicas
+        _prepare(admin, options.state_topic_name, options, len(layout), replicas)
+        self.keeps_snapshots = options.snapshot_every > 0
+        try:
+            if self.keeps_snapshots:
+                _prepare(admin, options.snapshot_topic_name, options, len(layout), replicas)
+        except UserError as error:  # learning matters more than being able to undo it
+            self.keeps_snapshots = False
+            log.warning("No snapshots will be kept, so there can be no rollback. %s", error)
 
     def take_over(self, owned: Collection[int], gained: Collection[int]) -> None:
         """Abort whatever the gained shards' last owners left open, rather than wait it out.
@@ -157,39 +132,90 @@ class StateTopic:
                 try:
                     marks[shard] = msgspec.json.decode(offset.metadata or "", type=Mark)
                 except msgspec.DecodeError:  # reset by hand, or another program's
-                    marks[shard] = Mark(checkpoint=1)
+                    marks[shard] = Mark(checkpoint=0)
         return marks
 
-    def read(self, shards: Collection[int]) -> dict[int, tuple[Records, int]]:
-        """Each shard's records, and the checkpoint that the group is known to have reached."""
-        marks = self.marks()  # first, so that they cannot be newer than what is read
-        partitions = [TopicPartition(self._options.state_topic_name, shard) for shard in shards]
-        # Past any transaction that is still open, because it may yet commit.
-        ends = offsets(self._admin, partitions, OffsetSpec.LATEST, IsolationLevel.READ_UNCOMMITTED)
-        states = read_topic(self._connection, ends, self._pulse)
-        return {s: (states[s], marks[s].checkpoint if s in marks else 0) for s in shards}
+    def look(self, shards: Collection[int]) -> dict[int, Copy]:
+        """The last committed state, which another member may own."""
+        with explaining_damage(self._options):
+            return read_copies(self._connection, self._admin, self._partitions(shards), self._pulse)
+
+    def read(self, shards: Collection[int]) -> dict[int, Copy]:
+        """The state of shards that have been taken over."""
+        options, marks = self._options, self.marks()  # first, so that they are not the newer
+        copies = self._read_to_the_end(shards)
+        for shard, copy in copies.items():
+            sequence, reached = copy.ledger.sequence, marks.get(shard, Mark(0)).checkpoint
+            if sequence < reached:
+                found = f"ends at checkpoint {sequence} of {reached}" if sequence else "is empty"
+                raise SnapshotError(
+                    f"Group {options.group_id!r} has already read from {options.topic!r}, but the "
+                    f"state in {options.state_place} {found}: it was deleted or cut short. "
+                    f"{options.afresh}"
+                )
+        if empty := [shard for shard, copy in copies.items() if copy.ledger.manifest is None]:
+            if options.start_at is None and not options.start_from and marks.keys() & empty:
+                raise UserError(
+                    f"Group {options.group_id!r} has no stored model, but has offsets that another "
+                    "program or tool committed, which stream-lms does not follow. Say where to "
+                    "start with --start-at, or use another --group."
+                )
+            copies |= self._claim({shard: copies[shard] for shard in empty})
+        return copies
+
+    def _partitions(self, shards: Collection[int]) -> list[TopicPartition]:
+        return [TopicPartition(self._options.state_topic_name, shard) for shard in shards]
+
+    def _read_to_the_end(self, shards: Collection[int]) -> dict[int, Copy]:
+        """Past any transaction that is still open, because it may yet commit."""
+        partitions, isolation = self._partitions(shards), IsolationLevel.READ_UNCOMMITTED
+        with explaining_damage(self._options):
+            return read_copies(self._connection, self._admin, partitions, self._pulse, isolation)
+
+    def _claim(self, empty: dict[int, Copy]) -> dict[int, Copy]:
+        """Of groups that find the same state topic empty, the first to say so in it keeps it."""
+        group = self._options.group_id
+        if unclaimed := [shard for shard, copy in empty.items() if not copy.claims]:
+            self._write_claims(unclaimed, b"1")
+            empty = empty | self._read_to_the_end(unclaimed)
+        if others := {copy.claims[0] for copy in empty.values() if copy.claims} - {group}:
+            self._write_claims([n for n, copy in empty.items() if group in copy.claims], None)
+            raise UserError(
+                f"The state in {self._options.state_place} belongs to group {min(others)!r}, not "
+                f"{group!r}. Each group needs a --state-topic of its own."
+            )
+        return empty
+
+    def _write_claims(self, shards: Collection[int], value: bytes | None) -> None:
+        with contextlib.closing(open_sender(self._connection)) as sender:
+            for shard in shards:
+                claim = {CLAIM + self._options.group_id: value}
+                _send(sender, self._options.state_topic_name, shard, claim)
+            sender.flush()
+
+    def read_snapshot(self, shard: int, entry: Entry) -> Records:
+        partitions = [TopicPartition(self._options.snapshot_topic_name, shard)]
+        names = set(entry.part_names())
+        reader = TopicReader(self._connection, self._admin, partitions, self._pulse)
+        with contextlib.closing(reader):
+            records = reader.records(reader.ends(IsolationLevel.READ_UNCOMMITTED))
+            return {name: value for _, name, value in records if name in names and value}
 
     def commit(self, checkpoints: Sequence[Checkpoint], grant: Grant) -> None:
         """The commit order. After any exception the caller discards this store and its shards."""
         assert self._sender is not None
         sender, producer, options = self._sender, self._sender.producer, self._options
         producer.begin_transaction()
-        for checkpoint in checkpoints:
-            send_outputs(sender, options, checkpoint)
-            self._send_state(sender, checkpoint)
+        for done in checkpoints:
+            self._outputs.send(sender, done.shard, done.sequence - 1, done.unsent)
+            _send(sender, options.snapshot_topic_name, done.shard, done.snapshots)
+            # Compaction removes a null in time, so a slow reader could miss it and keep the page.
+            _send(sender, options.state_topic_name, done.shard, done.changes, deletion=b"")
         sender.flush()  # raises if any record failed, which commit_transaction might not
         # The broker refuses these offsets, and so all the rest, from a member it has dropped.
         marked = _marked_offsets(checkpoints)
         within(COMMIT_SECONDS, producer.send_offsets_to_transaction, marked, grant.fence)
         within(COMMIT_SECONDS, producer.commit_transaction)
-
-    def _send_state(self, sender: Sender, checkpoint: Checkpoint) -> None:
-        """Lets go of each page as it is sent, since all of them can be most of the memory."""
-        names, topic = list(checkpoint.changes), self._options.state_topic_name
-        for first in range(0, len(names), PAGES_AT_ONCE):
-            lot = names[first : first + PAGES_AT_ONCE]
-            values = Spans.of([checkpoint.changes.pop(name) for name in lot])
-            sender.send(topic, values, Spans.of([name.encode() for name in lot]), checkpoint.shard)
 
     def close(self) -> None:
         if self._sender is not None:
@@ -197,9 +223,21 @@ class StateTopic:
             self._sender = None
 
 
+def _send(
+    sender: Sender, topic: str, shard: int, changes: Changes, deletion: bytes | None = None
+) -> None:
+    """Lets go of each page as it is sent, since all of them can be most of the memory."""
+    names = list(changes)
+    for first in range(0, len(names), PAGES_AT_ONCE):
+        lot = names[first : first + PAGES_AT_ONCE]
+        values = Spans.of([changes.pop(name) or deletion for name in lot])
+        sender.send(topic, values, Spans.of([name.encode() for name in lot]), shard)
+
+
 def _marked_offsets(checkpoints: Sequence[Checkpoint]) -> dict[TopicPartition, OffsetAndMetadata]:
     marked: dict[TopicPartition, OffsetAndMetadata] = {}
     for checkpoint in checkpoints:
-        mark = msgspec.json.encode(Mark(checkpoint.sequence, checkpoint.key_hashes)).decode()
+        said = Mark(checkpoint.sequence, checkpoint.key_hashes, checkpoint.revision)
+        mark = msgspec.json.encode(said).decode()
         marked |= {p: OffsetAndMetadata(at, mark, -1) for p, at in checkpoint.offsets.items()}
     return marked

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
+from ..arrays import Ints
 from .batches import Predictions, Spans
 
 if TYPE_CHECKING:
@@ -16,19 +19,72 @@ if TYPE_CHECKING:
 ARROW_MESSAGE_BYTES = 512 * 1024
 
 
+@dataclass(frozen=True, slots=True)
+class Provenance:
+    """The model that made some predictions, and the message of each one's event."""
+
+    model: str
+    version: int
+    times: Ints  # milliseconds, or -1 for a message without a timestamp
+    keys: list[str | None] | None  # None when no message had one
+
+
 class _Prediction(msgspec.Struct, omit_defaults=True, gc=False):
     partition: int
     offset: int
     prediction: float
-    lower: float
+    lower: float  # an infinite bound is written as null
     upper: float
     key: str | None = None
     id: str | None = None
     row: int | None = None
+    model: str | None = None
+    version: int | None = None
+    time: str | None = None
+    event_key: str | None = None
 
 
-def _columns(predictions: Predictions) -> dict[str, Any]:
-    return {name: getattr(predictions, name) for name in _Prediction.__struct_fields__}
+_OWN_FIELDS = _Prediction.__struct_fields__[:8]
+_YEAR_10000 = 253_402_300_800_000  # in milliseconds; ISO 8601 has four digits for a year
+
+
+def _unknown(times: Ints) -> Any:
+    return (times < 0) | (times >= _YEAR_10000)
+
+
+def _iso_times(times: Ints) -> list[str | None]:
+    """Neighbours mostly share their millisecond, so each run of equal times is spelt once."""
+    first = np.flatnonzero(np.diff(times, prepend=-2))
+    texts = np.datetime_as_string(times[first].astype("M8[ms]"), timezone="UTC").astype(object)
+    texts[_unknown(times[first])] = None
+    return np.repeat(texts, np.diff(first, append=len(times))).tolist()  # type: ignore[no-any-return]
+
+
+def _prediction_objects(made: Predictions, origin: Provenance | None) -> list[_Prediction]:
+    own = (getattr(made, name) for name in _OWN_FIELDS)
+    columns: list[Any] = [repeat(None) if column is None else column.tolist() for column in own]
+    if origin is not None:
+        columns += repeat(origin.model), repeat(origin.version), _iso_times(origin.times)
+        columns.append(origin.keys or repeat(None))
+    return list(map(_Prediction, *columns))
+
+
+def _prediction_table(made: Predictions, origin: Provenance | None) -> pa.Table:
+    import pyarrow as pa
+
+    def array(column: Any) -> pa.Array:
+        if column.dtype == object:
+            return pa.array(column, pa.string())
+        return pa.array(column, mask=~np.isfinite(column))
+
+    own = {name: getattr(made, name) for name in _OWN_FIELDS}
+    columns = {name: array(column) for name, column in own.items() if column is not None}
+    if origin is not None:
+        columns["model"] = pa.repeat(origin.model, len(made))
+        columns["version"] = pa.repeat(origin.version, len(made))
+        columns["time"] = pa.array(origin.times, pa.timestamp("ms", "UTC"), _unknown(origin.times))
+        columns["event_key"] = pa.array(origin.keys or [None] * len(made), pa.string())
+    return pa.table(columns)
 
 
 def _json_values(column: pa.ChunkedArray) -> list[Any]:
@@ -44,13 +100,11 @@ def _json_values(column: pa.ChunkedArray) -> list[Any]:
     return values
 
 
-def json_messages(source: Predictions | pa.Table) -> Spans:
+def json_messages(source: Predictions | pa.Table, origin: Provenance | None = None) -> Spans:
     """One JSON object for each row. Times are ISO text; NaN is null."""
     objects: list[Any]
     if isinstance(source, Predictions):
-        absent = [None] * len(source)
-        columns = [absent if c is None else c.tolist() for c in _columns(source).values()]
-        objects = list(map(_Prediction, *columns))
+        objects = _prediction_objects(source, origin)
     else:
         names, columns = source.column_names, [_json_values(c) for c in source.columns]
         objects = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
@@ -60,27 +114,27 @@ def json_messages(source: Predictions | pa.Table) -> Spans:
     return Spans(data, end - length, length)
 
 
-def arrow_messages(source: Predictions | pa.Table, rows: int = 8192) -> Spans:
+def arrow_messages(
+    source: Predictions | pa.Table,
+    rows: int = 8192,
+    origin: Provenance | None = None,
+    most_bytes: int = ARROW_MESSAGE_BYTES,
+) -> Spans:
     """Arrow IPC streams of at most `rows` rows, and fewer where that would be too large."""
     import pyarrow as pa
 
     if isinstance(source, Predictions):
-        source = pa.table(
-            {
-                name: pa.array(column, pa.string() if column.dtype == object else None)
-                for name, column in _columns(source).items()
-                if column is not None
-            }
-        )
+        source = _prediction_table(source, origin)
 
     def streams(table: pa.Table) -> list[bytes]:
-        if len(table) > 1 and table.nbytes > ARROW_MESSAGE_BYTES:
-            half = len(table) // 2
-            return streams(table[:half]) + streams(table[half:])
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, table.schema) as writer:
-            writer.write_table(table.combine_chunks())
-        return [sink.getvalue().to_pybytes()]
+        if len(table) == 1 or table.nbytes <= most_bytes:
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, table.schema) as writer:
+                writer.write_table(table.combine_chunks())
+            if len(table) == 1 or sink.tell() <= most_bytes:
+                return [sink.getvalue().to_pybytes()]
+        half = len(table) // 2
+        return streams(table[:half]) + streams(table[half:])
 
     starts = range(0, len(source), rows)
     return Spans.of([data for start in starts for data in streams(source[start : start + rows])])

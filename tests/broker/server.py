@@ -11,6 +11,7 @@ import uuid
 from pathlib import Path
 
 from kafka import KafkaAdminClient
+from kafka.admin import ConfigResource
 
 from .jars import classpath, require
 
@@ -61,17 +62,31 @@ def make_certificate(key, certificate):
     )
 
 
+def cluster_id():
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
+
 class Broker:
     """Starts on entering a `with` block; leaving it stops the broker and deletes its data.
 
     With `secure`, it also listens on `sasl_bootstrap` (SASL over TLS: PLAIN and both SCRAMs, for
-    `username` and `password`) and `tls_bootstrap` (TLS that demands a client certificate).
+    `username` and `password`, and OAUTHBEARER for any unsigned token) and
+    `tls_bootstrap` (TLS that demands a client certificate).
     `certificate` and `key` serve both ends. `optimise` trades start-up time for throughput.
     """
 
-    username = "learner"
+    username, replicas = "learner", 1
 
-    def __init__(self, *, port=None, secure=False, optimise=False, settings=None):
+    def __init__(
+        self,
+        *,
+        port=None,
+        secure=False,
+        optimise=False,
+        settings=None,
+        cluster=None,
+        sasl_protocol="SASL_SSL",
+    ):
         self._java = [require("java"), *JVM, *([] if optimise else QUICK_START), "-cp", classpath()]
         self.folder = Path(tempfile.mkdtemp(prefix="stream-lms-kafka-"))
         self.log = self.folder / "broker.log"
@@ -93,13 +108,14 @@ class Broker:
             "listeners": f"{listeners},CONTROLLER://127.0.0.1:{controller}",
             "advertised.listeners": listeners,
             "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,"
-            "SASL_SSL:SASL_SSL,SSL:SSL",
+            f"SASL_SSL:{sasl_protocol},SSL:SSL",
             "controller.quorum.voters": f"1@127.0.0.1:{controller}",
             **(self._security() if secure else {}),
             **(settings or {}),
         }
-        self._properties.write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
-        self._format()
+        lines = (f"{name}={value}\n" for name, value in properties.items() if value is not None)
+        self._properties.write_text("".join(lines))
+        self._format(cluster or cluster_id())
 
     def _security(self):
         make_certificate(self.key, self.certificate)
@@ -113,15 +129,16 @@ class Broker:
             "ssl.truststore.type": "PEM",
             "ssl.truststore.location": self.certificate,
             "listener.name.ssl.ssl.client.auth": "required",
-            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+            "listener.name.sasl_ssl.oauthbearer.connections.max.reauth.ms": 3_600_000,
+            jaas("oauthbearer"): f"{modules}.oauthbearer.OAuthBearerLoginModule required;",
             jaas("plain"): f"{modules}.plain.PlainLoginModule required "
             f'user_{self.username}="{self.password}";',
             jaas("scram-sha-256"): f"{modules}.scram.ScramLoginModule required;",
             jaas("scram-sha-512"): f"{modules}.scram.ScramLoginModule required;",
         }
 
-    def _format(self):
-        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+    def _format(self, cluster):
         users = [
             f"--add-scram=SCRAM-SHA-{bits}=[name={self.username},password={self.password}]"
             for bits in (256, 512)
@@ -155,6 +172,9 @@ class Broker:
             self._process.wait()
             self._process = None
 
+    def signal(self, number):
+        self._process.send_signal(number)
+
     def restart(self, *, kill=False):
         self.stop(kill=kill)
         self.start()
@@ -165,10 +185,25 @@ class Broker:
     def create_topic(self, name=None, partitions=1, configs=None):
         """Create a topic, under a fresh name unless given one, and return the name."""
         name = name or f"topic-{uuid.uuid4().hex[:8]}"
-        shape = {"num_partitions": partitions, "replication_factor": 1, "configs": configs or {}}
+        shape = {
+            "num_partitions": partitions,
+            "replication_factor": self.replicas,
+            "configs": configs or {},
+        }
         with self.admin() as admin:
             admin.create_topics({name: shape}, wait_for_metadata=True)
         return name
+
+    def configure(self, topic, configs):
+        with self.admin() as admin:
+            admin.alter_configs([ConfigResource("TOPIC", topic, configs)])
+
+    def set_quota(self, client, bytes_a_second):
+        entity = "--entity-type", "clients", "--entity-name", client
+        change = "--alter", "--add-config", f"producer_byte_rate={bytes_a_second}"
+        self.java(
+            "kafka.admin.ConfigCommand", "--bootstrap-server", self.bootstrap, *entity, *change
+        )
 
     def __enter__(self):
         try:

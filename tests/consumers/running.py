@@ -27,6 +27,8 @@ from tests.broker.server import free_ports
 
 LMS = Job(target="y", model="lms")
 KEYED = Job(target="y", model="lms", key="sensor")
+EARLIER = 1_700_000_000_000  # a timestamp, for topics that keep their records for ever
+FOR_EVER = {"retention.ms": "-1"}
 PATIENCE = 180  # a first run compiles the kernels, perhaps on a busy machine
 
 
@@ -61,6 +63,7 @@ def by_sensor(partitions):
 def send(broker, topic, rows, partition=lambda _number, _row: 0, timestamps=None, key=None):
     settings = {"enable.idempotence": True, "message.max.bytes": 8 << 20, "retry.backoff.ms": 10}
     producer = Producer({"bootstrap.servers": broker.bootstrap, **settings})
+    producer.list_topics(topic, PATIENCE)  # unconnected, it waits half a second for its id
     failures = []
     for number, row in enumerate(rows):
         producer.produce(

@@ -26,7 +26,7 @@ def test_changes_add_up_to_the_pages():
     [
         ({MANIFEST: None}, "no manifest"),
         ({MANIFEST: b'{"format": 1'}, "manifest is damaged"),
-        ({MANIFEST: b'{"format": 2, "other": []}'}, "format 2 .* upgrade"),
+        ({MANIFEST: b'{"format": 99, "other": []}'}, "format 99 .* upgrade"),
         ({"page/a": None}, "has 1 pages and should have 2"),
         ({"page/c": b"3"}, "has 3 pages"),
         ({"page/a": b"old"}, "checksum"),

@@ -59,12 +59,13 @@ def test_the_summary_is_for_a_person(run):
 
 
 def test_logs_are_structured_unless_asked_otherwise(run, tmp_path):
-    write_csv(tmp_path / "line.csv", [*ROWS[:9], ROWS[9] | {"a": "oops"}])
-    entries = [json.loads(line) for line in run(REPLAY).err.splitlines()]
+    write_csv(tmp_path / "line.csv", [*ROWS[:9], ROWS[9] | {"y": 5000}])
+    bounded = f"{REPLAY} --target-range -100,100"
+    entries = [json.loads(line) for line in run(bounded).err.splitlines()]
     (warning,) = [entry for entry in entries if entry["level"] == "warning"]
-    assert (warning["row"], warning["reason"]) == (10, "not_a_number")
-    assert run(f"{REPLAY} --log-format plain --log-level warning").err == (
-        "Warning: Rejected: 'a' is 'oops', not a number (row 10, reason not_a_number)\n"
+    assert (warning["row"], warning["reason"]) == (10, "target_out_of_range")
+    assert run(f"{bounded} --log-format plain --log-level warning").err == (
+        f"Warning: {warning['message']} (row 10, reason target_out_of_range)\n"
     )
 
 
@@ -103,6 +104,9 @@ def test_a_missing_marker_matches_by_value(run, tmp_path, marker):
 
 MISTAKES = {
     "replay line.csv": "--target is needed",
+    f"{REPLAY} --target a": "--target is given more than once",
+    f"{REPLAY} --target-range 5,1": "LOW below HIGH",
+    "consume --target y --topic t --bootstrap b --start-at noon": "earliest, latest or an ISO",
     "replay": "Missing argument 'FILE'",
     "replya": "No such command",
     "replay absent.csv --target y": "Cannot read absent.csv",
@@ -149,6 +153,21 @@ def test_a_mistake_gets_one_line_and_status_2(run, tmp_path, line):
     assert printed.out == ""
     assert len(errors) == 1
     assert re.match(f"Error: .*{MISTAKES[line]}", errors[0])
+
+
+def test_the_variables_that_kubernetes_sets_for_a_service_are_no_options(run, monkeypatch):
+    for service in "STREAM_LMS", "STREAM_LMS_METRICS":
+        monkeypatch.setenv(f"{service}_PORT", "tcp://10.0.0.7:9464")
+        monkeypatch.setenv(f"{service}_PORT_9464_TCP_PORT", "9464")
+        monkeypatch.setenv(f"{service}_SERVICE_PORT", "9464")
+    assert run(f"{REPLAY} --log-level warning").err == ""
+
+
+def test_the_summary_says_when_one_row_decides_its_rmse(run, tmp_path):
+    write_csv(tmp_path / "line.csv", [*ROWS[:200], ROWS[200] | {"y": 4294967295}, *ROWS[201:]])
+    assert re.search(
+        r"(One row decides|\d rows decide) that figure", run("replay line.csv --target y").out
+    )
 
 
 def test_a_misspelt_variable_is_named_without_its_value(run, monkeypatch):

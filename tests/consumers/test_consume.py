@@ -17,6 +17,8 @@ from stream_lms.engine.job import Job
 from stream_lms.errors import UserError
 from tests.broker.reading import read_topic
 from tests.consumers.running import (
+    EARLIER,
+    FOR_EVER,
     KEYED,
     LMS,
     Process,
@@ -30,9 +32,6 @@ from tests.consumers.running import (
     wait_for,
     weights,
 )
-
-EARLIER = 1_700_000_000_000
-FOR_EVER = {"retention.ms": "-1"}
 
 
 @pytest.fixture(params=["topic", "folder"])

@@ -19,19 +19,22 @@ MODEL = ModelStatus(
     learned=90,
     weights={"a": 2.0},
     intercept=-1.0,
+    terms={"a*a": 0.5},
     diagnostics=Diagnostics(stage="II", case=2, step=0.25, noise=0.5, needs_basis=("a",)),
 )
 STATUS = Status(
     learned=90,
     rejected={"undecodable": 3, "oversized": 0},
     baseline_squared_error={"mean": 400.0, "previous": 700.0},
+    far_sums={"squared": 0.0},
+    absent_fields=("b",),
     loss=0.75,
     stages={"I": 0, "II": 1, "III": 0},
     join_waiting={"events": 4},
     join_outcomes={"joined": 5},
     models=(MODEL,),
 )
-HEALTH = Health(phase="learning", statuses=(STATUS,), lag={("events", 3): 17})
+HEALTH = Health(phase="learning", statuses=(STATUS,), versions=(7,), lag={("events", 3): 17})
 
 
 def exposed(health):
@@ -65,6 +68,8 @@ def with_models(*models):
         ("stage_case", {(): 2}),
         ("step", {(): 0.25}),
         ("weight", {("a",): 2}),
+        ("term_weight", {("a*a",): 0.5}),
+        ("model_version", {(): 7}),
         ("needs_basis", {("a",): 1}),
         ("lag_messages", {("3", "events"): 17}),
     ],
@@ -120,6 +125,7 @@ def test_promtool_finds_nothing_to_lint():
 def test_the_reference_lists_each_metric_with_its_labels_and_meaning():
     page = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text(encoding="utf-8")
     documented = re.findall(r"^\| `(stream_lms_\w+)` \| (\w+) \| ?(.*?) \| (.*) \|$", page, re.M)
+    collectors = [HealthCollector(HEALTH)]
     assert documented == [
         (
             family.name + ("_total" if family.type == "counter" else ""),
@@ -127,5 +133,6 @@ def test_the_reference_lists_each_metric_with_its_labels_and_meaning():
             ", ".join(f"`{label}`" for label in family.samples[0].labels),
             family.documentation,
         )
-        for family in HealthCollector(HEALTH).collect()
+        for collector in collectors
+        for family in collector.collect()
     ]

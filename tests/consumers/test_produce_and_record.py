@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from kafka.partitioner import murmur2
 
+from stream_lms import snapshots
 from stream_lms.consumers.cli import main
 from stream_lms.files.recording import read_messages
 from tests.broker.reading import read_topic
@@ -20,6 +21,13 @@ from tests.broker.server import free_ports
 from tests.consumers.running import encoded, events, send, wait_for
 
 COMMAND = [sys.executable, "-m", "stream_lms.consumers"]
+
+
+def without_position(path):
+    """An export's bytes, but for where in its topic it was taken."""
+    stored = snapshots.read(path)
+    del stored.meta["position"]
+    return snapshots.encode(stored)
 
 
 @pytest.fixture
@@ -62,7 +70,7 @@ def test_consuming_a_produced_file_equals_replaying_it(run, topic, tmp_path, opt
     replayed = run("replay shop.csv --target y --save file.model")
     assert live["learned"] == sum(row % 17 > 0 for row in range(20_000))
     assert (live["rmse"], live["weights"]) == (replayed["rmse"], replayed["weights"])
-    assert Path("live.model").read_bytes() == Path("file.model").read_bytes()
+    assert without_position("live.model") == Path("file.model").read_bytes()
 
 
 def test_a_recording_replays_as_the_live_model_bad_messages_included(run, broker):
@@ -79,7 +87,7 @@ def test_a_recording_replays_as_the_live_model_bad_messages_included(run, broker
 
     assert (live["learned"], live["rejected"]) == (3000, len(bad))
     assert live["rejected_by_reason"] == replayed["rejected_by_reason"]
-    assert Path("live.model").read_bytes() == Path("file.model").read_bytes()
+    assert without_position("live.model") == Path("file.model").read_bytes()
     recorded = [
         record
         for m in read_messages("all.rec")

@@ -14,7 +14,7 @@ import lz4.frame
 import numpy as np
 import zstandard
 from crc32c import crc32c
-from kafka import KafkaConsumer, TopicPartition
+from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
 from kafka.codec import snappy_decode
 from kafka.consumer.fetcher import Fetcher
 from kafka.record.default_records import DefaultRecordBase as Layout
@@ -54,6 +54,17 @@ def poll_messages(
     if polled:  # after a wait, `poll` leaves the next fetch for the next poll, which waits again
         consumer._fetcher.send_fetches()
     return {partition: fetch.messages for partition, (fetch,) in polled.items()}
+
+
+def position_of(consumer: KafkaConsumer, partition: TopicPartition) -> tuple[int, int]:
+    """The next offset to fetch, and the leader epoch of the record before it, or -1."""
+    position = consumer._subscription.assignment[partition].position
+    return position.offset, position.leader_epoch
+
+
+def seek(consumer: KafkaConsumer, partition: TopicPartition, offset: int, epoch: int) -> None:
+    """With an epoch, the client checks that the log was not cut before this offset."""
+    consumer._subscription.seek(partition, OffsetAndMetadata(offset, "", epoch))
 
 
 class Fetch(NamedTuple):

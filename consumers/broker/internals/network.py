@@ -1,11 +1,13 @@
-"""Two changes to kafka-python's network layer, which rely on its version pin.
+"""Changes to kafka-python's network layer.
 
-It retries a refused login until a timeout that hides the cause; and it reads 4 KB at a time,
-waiting for the GIL after each, so that a fetch stands still while a batch is being learned.
+It retries a refused login until a timeout that hides the cause. It reconnects at once, without end,
+to a link that accepts and closes. It spends the whole bootstrap on one frozen broker. And it reads
+4 KB at a time, waiting for the GIL after each, so a fetch stands still while a batch is learned.
 """
 
 import functools
 import ssl
+import time
 import weakref
 from typing import Any
 
@@ -19,14 +21,36 @@ from stream_lms.errors import UserError
 
 READ_BYTES = 1 << 16  # more than a TLS record, whose remainder would not wake the selector
 TLS_ALERT_AS_LENGTH = "Invalid frame length: 3525"  # the bytes 15 03 03 00, or 15 03 01 00
+IMPATIENT_MS = 2_500  # for a bootstrap address, while there are others to try
+SHUNNED_SECONDS = 60
+
+_failed_at: dict[
+    tuple[str, int], float
+] = {}  # by bootstrap address, for all of a process's clients
 
 
 class Manager(KafkaConnectionManager):  # type: ignore[misc]
     """Fails the bootstrap with a `UserError` as soon as retrying is of no use."""
 
-    async def _connect(self, node: Any, conn: Any, **options: Any) -> None:
-        await super()._connect(node, conn, **options)
-        if self.cluster.is_bootstrap(node.node_id) and not self.bootstrapped:
+    def __init__(self, *arguments: Any, **config: Any) -> None:
+        super().__init__(*arguments, **config)
+        self._addresses = self.cluster.bootstrap_brokers()
+        self.cluster.bootstrap_brokers = functools.partial(_promising, self._addresses)
+
+    def get_connection(self, node_id: Any, timeout_ms: float | None = None, **options: Any) -> Any:
+        if self.cluster.is_bootstrap(node_id) and len(_unshunned(self._addresses)) > 1:
+            timeout_ms = min(timeout_ms or IMPATIENT_MS, IMPATIENT_MS)
+        return super().get_connection(node_id, timeout_ms, **options)
+
+    async def _connect(
+        self, node: Any, conn: Any, reset_backoff_on_connect: bool = True, **options: Any
+    ) -> None:
+        await super()._connect(node, conn, reset_backoff_on_connect=False, **options)
+        succeeded = conn.init_future.succeeded()
+        if reset_backoff_on_connect:  # the base class takes a failed handshake for a success
+            (self.reset_backoff if succeeded else self.update_backoff)(node.node_id)
+        if self.cluster.is_bootstrap(node.node_id) and not self.bootstrapped and not succeeded:
+            _failed_at[node.host, node.port] = time.monotonic()
             refusal = self._refusal(conn.init_future.exception)
             if refusal:
                 self._auth_failures[node.node_id] = UserError(
@@ -37,6 +61,8 @@ class Manager(KafkaConnectionManager):  # type: ignore[misc]
         user, mechanism = self.config["sasl_plain_username"], self.config["sasl_mechanism"]
         cause = error and (error.__context__ or next(iter(error.args), None))
         if isinstance(error, errors.SaslAuthenticationFailedError):
+            if mechanism in ("OAUTHBEARER", "AWS_MSK_IAM"):
+                return f"refused the {mechanism} login: check what this identity is allowed"
             return f"refused the user name or password of {user!r} ({mechanism})"
         if isinstance(error, errors.UnsupportedSaslMechanismError):
             return f"does not offer {mechanism}: choose another --sasl-mechanism"
@@ -56,6 +82,16 @@ class Manager(KafkaConnectionManager):  # type: ignore[misc]
         transport = await super()._build_transport(node, **options)
         transport._sock_recv = functools.partial(_receive, weakref.proxy(transport))
         return transport
+
+
+def _unshunned(addresses: list[Any]) -> list[Any]:
+    since = time.monotonic() - SHUNNED_SECONDS
+    return [node for node in addresses if _failed_at.get((node.host, node.port), since) <= since]
+
+
+def _promising(addresses: list[Any]) -> list[Any]:
+    """Those that have not failed lately, or else the one that failed longest ago."""
+    return _unshunned(addresses) or [min(addresses, key=lambda n: _failed_at[n.host, n.port])]
 
 
 def open_network(config: dict[str, Any]) -> tuple[KafkaNetClient, Manager]:

@@ -8,7 +8,7 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,8 @@ from stream_lms.engine.batches import Spans
 from stream_lms.kernels.jit import entry, kernel
 
 BATCH_BYTES = 900_000  # under the megabyte that a broker takes by default
-BUFFER_BYTES = 32 << 20
+BATCH_HEADER = 61
+BUFFER_BYTES = 4 << 20  # under a quota, what waits here must leave within the delivery timeout
 RECORD_OVERHEAD = 23  # four varints of at most five bytes, and three single bytes
 
 Bytes = NDArray[np.uint8]
@@ -40,6 +41,7 @@ class Sender:
 
     def __init__(self, producer: KafkaProducer) -> None:
         self.producer = producer
+        self.limits: Mapping[str, int] = {}  # each topic's max.message.bytes, where it is known
         self._progress = threading.Condition()
         self._unacknowledged = 0  # bytes
         self._failure: Exception | None = None
@@ -66,6 +68,7 @@ class Sender:
             raise ValueError("keys, values and headers differ in number")
         if partition is None:
             partition = 0 if keys is None else _murmur2(*columns[0])
+        room = min(BATCH_BYTES, self.limits.get(topic, 2 * BATCH_BYTES) - BATCH_HEADER)
         count = len(self.producer.partitions_for(topic))
         partitions = np.broadcast_to(partition % count, len(values))
         sizes = RECORD_OVERHEAD + np.maximum([length for _, _, length in columns], 0).sum(axis=0)
@@ -74,7 +77,7 @@ class Sender:
             before = np.concatenate([[0], np.cumsum(sizes[rows])])
             first = 0
             while first < len(rows):
-                fitting = int(np.searchsorted(before, before[first] + BATCH_BYTES, "right")) - 1
+                fitting = int(np.searchsorted(before, before[first] + room, "right")) - 1
                 stop = max(fitting, first + 1)
                 out = np.empty(before[stop] - before[first], np.uint8)
                 size = _write_records(*columns, rows[first:stop], out)
@@ -107,7 +110,7 @@ class Sender:
         producer, queue = self.producer, self.producer._accumulator
         if queue._closed:
             raise errors.IllegalStateError("the producer is closed")
-        if producer._transaction_manager.is_transactional():
+        if producer.config["transactional_id"]:
             producer._transaction_manager.maybe_add_partition_to_transaction(partition)
 
         # A size limit of zero marks the batch as full: it leaves at once, and nothing joins it.

@@ -7,11 +7,9 @@ the smallest hashes of its keys with its offsets: shards that share many keys sh
 import hashlib
 from collections.abc import Collection, Iterable, Mapping
 
-from stream_lms.engine.status import Status
 from stream_lms.errors import UserError
 
 SAMPLE_SIZE = 64  # 1.2 KB of the 4 KB that a broker keeps with an offset
-STRAY_LABELS = 1000
 
 
 class SeenKeys:
@@ -38,17 +36,6 @@ def check_samples(own: Mapping[int, SeenKeys], published: Mapping[int, Iterable[
         for shard, key in filter(None, map(owners.get, digests)):
             if shard != other:
                 raise _split(key, shard, other)
-
-
-def labels_astray(statuses: Iterable[Status]) -> bool:
-    """Whether many labels find no event. That is no proof: their events may have aged out."""
-    joined = stray = 0
-    for status in statuses:
-        joined += status.join_outcomes.get("joined", 0)
-        stray += status.join_outcomes.get("expired_labels", 0) + status.join_waiting.get(
-            "labels", 0
-        )
-    return stray >= max(STRAY_LABELS, joined / 2)
 
 
 def _split(key: str, *partitions: int) -> UserError:
