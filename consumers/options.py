@@ -113,6 +113,9 @@ class ConsumeOptions(StateOptions, frozen=True, kw_only=True):
             "8601 time. [default: where --start-from was exported, else earliest]"
         ),
     ] = None
+    migrate: Annotated[
+        bool, Meta(description="Apply changed model options to the stored model.")
+    ] = False
     snapshot_every: Annotated[
         float,
         Meta(ge=0, description="Seconds between snapshots, for rollback. 0 keeps none at all."),

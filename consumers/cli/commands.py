@@ -17,11 +17,11 @@ from stream_lms.files.settings import build
 
 from ..broker.connection import Connection, ProduceOptions, RecordOptions
 from ..monitoring import logs
-from ..options import ConsumeOptions, StateOptions
+from ..options import ConsumeOptions, RollbackOptions, ServeOptions, StateOptions
 from .demo.run import DemoOptions
 from .parsing import Command, Values, misspelt_variables
 from .replay import ViewOptions
-from .views import show_counts, show_model, show_summary
+from .views import show_counts, show_model, show_snapshots, show_summary
 
 log = logging.getLogger("stream_lms.cli")
 
@@ -145,6 +145,36 @@ def export(model: str, values: Values) -> Result:
     check_outputs({"MODEL": model}, {"--config": values.get("config")})
     export_model(model, _connection(values), options)
     return {"saved": model}
+
+
+@command(None, show_snapshots, state=(StateOptions,), kafka=(Connection,))
+def snapshots(values: Values) -> Result:
+    """List the earlier models that a consumer has kept."""
+    options = build(StateOptions, values)
+    from ..runtime.rollback import list_snapshots
+
+    return list_snapshots(_connection(values), options)
+
+
+@command(
+    None, show_snapshots, rollback=(RollbackOptions,), state=(StateOptions,), kafka=(Connection,)
+)
+def rollback(values: Values) -> Result:
+    """Put an earlier model back, to go on from the current offsets. Stop the consumer first."""
+    options, to = build(StateOptions, values), build(RollbackOptions, values).to
+    from ..runtime.rollback import roll_back
+
+    return roll_back(_connection(values), options, to)
+
+
+@command("[model]", show_counts, server=(ServeOptions,), state=(StateOptions,), kafka=(Connection,))
+def serve(model: str | None, values: Values) -> Result:
+    """Answer POST /predict from a copy that follows a consumer, or from the file MODEL."""
+    options = build(ServeOptions, values)
+    from .serve import serve
+
+    serve(model, options, values)
+    return None
 
 
 def _connection(values: Values) -> Connection | None:

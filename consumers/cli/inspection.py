@@ -46,6 +46,7 @@ def _one_model(estimator: Any, weights: dict[Any, float]) -> dict[str, Any]:
         "stage": diagnostics.stage,
         "weights": {str(name): weight for name, weight in weights.items()},
         "intercept": estimator.intercept,
+        "terms": dict(getattr(estimator, "terms", {})),
         "diagnostics": asdict(diagnostics),
     }
     if isinstance(estimator, RLSRegressor):

@@ -125,6 +125,10 @@ def _print_weights(model: Mapping[str, Any], most: int) -> None:
     _print_table(rows, ("Feature", "Weight"))
     if hidden := len(weights) - len(rows):
         _print(f"... and {hidden:,} more; --json lists them all.")
+    if terms := model.get("terms"):
+        _print_table(
+            [(name, _figure(w)) for name, w in terms.items()], ("Term that it chose", "Weight")
+        )
 
 
 def _root(value: float | None) -> float | None:

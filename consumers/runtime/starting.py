@@ -13,7 +13,7 @@ from kafka.admin import OffsetSpec
 from stream_lms import snapshots
 from stream_lms.engine.batches import Messages, Spans
 from stream_lms.engine.engine import Engine
-from stream_lms.engine.job import Job
+from stream_lms.engine.job import Job, SettingsDiffer
 from stream_lms.errors import UserError
 
 from ..broker import topics
@@ -91,7 +91,12 @@ class Starter:
 
     def _restored(self, pages: Records) -> tuple[Engine, tuple[Engine, list[str]] | None]:
         """The stored engine. If the options have changed, also its successor and what it keeps."""
-        return Engine.restore(self.job, pages), None
+        try:
+            return Engine.restore(self.job, pages), None
+        except SettingsDiffer as error:
+            if not self.options.migrate:
+                raise UserError(f"{error} To change the stored model, add --migrate.") from error
+        return Engine.restore(None, pages), Engine.migrate(self.job, pages)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -70,7 +70,7 @@ class Shard:
             return
         last = self._history[-1]
         if (stopping or now() - last.time >= 1000 * self._snapshot_every) and (
-            offsets != self.committed or last.version < self.ledger.sequence
+            self.changed(offsets) or last.version < self.ledger.sequence
         ):
             self.urgent, self._due = True, "stop" if stopping else "periodic"
 

@@ -201,11 +201,72 @@ def health() -> list[Panel]:
     ]
 
 
-def variable(name: str, series: str) -> dashboard.QueryVariable:
+def labels_and_fields() -> list[Panel]:
+    # The second terms give a run without --id, or without an absent field, something to show.
+    outcomes = {"{{outcome}}": f"{rate('join_outcomes_total', 'outcome')} or on () vector(0)"}
+    waiting = {"{{side}}": f"sum by (side) ({every('join_waiting')}) or on () vector(0)"}
+    absent = (
+        f"max by (field) ({every('field_absent')}) or on () "
+        'label_replace(vector(0), "field", "none", "", "")'
+    )
+    age = f"time() - max({every('last_snapshot_timestamp_seconds')} > 0)"
+    far = figure("Far errors in this range", increase("far_errors_total", "$__range"))
+    return [
+        figure("Fields that have gone", absent, "none", span=12)
+        .targets([query(absent, "{{field}}").instant()])
+        .text_mode(choices.BigValueTextMode.NAME),
+        judged(far, "green", 1, "red").description("The RMSE and the MAE leave these rows out."),
+        figure("Model version", f"max({every('model_version')})", "none"),
+        figure("Since the last snapshot", age, "s"),
+        chart("Labels a second, by outcome", outcomes, span=12).min(0),
+        chart("Waiting in the join", waiting, span=12).min(0),
+    ]
+
+
+def challenge() -> list[Panel]:
+    def rmse(job: str, window: str) -> str:
+        error, scored = (
+            f"sum(increase({every(name, job=job)}[{window}]))"
+            for name in ("squared_error_total", "samples_scored_total")
+        )
+        return f"sqrt({error} / {scored})"
+
+    ratio = f"{rmse('$challenger', '$__range')} / {rmse('$job', '$__range')}"
+    verdict = figure("Challenger's RMSE over the champion's", ratio, "percentunit", span=8)
+    lines = {
+        "champion": rmse("$job", "$__rate_interval"),
+        "challenger": rmse("$challenger", "$__rate_interval"),
+    }
+    return [
+        judged(verdict, "green", 1, "red")
+        .height(8)
+        .description("Over this time range. It is fair once both have caught up."),
+        logarithmic(chart("RMSE of each", lines, span=16)),
+    ]
+
+
+def serving() -> list[Panel]:
+    def served(name: str, by: str) -> str:
+        return f"sum by ({by}) (rate({every(name, job='$server')}[$__rate_interval]))"
+
+    answered = served("serve_request_seconds_bucket", "le")
+    times = {
+        name: f"histogram_quantile({quantile}, {answered})"
+        for name, quantile in {"median": 0.5, "99th percentile": 0.99}.items()
+    }
+    staleness = {"{{instance}}": every("serve_staleness_seconds", job="$server")}
+    return [
+        chart("Requests a second", {"{{code}}": served("serve_requests_total", "code")}).min(0),
+        chart("Time to answer", times, "s").min(0),
+        chart("Staleness", staleness, "s").min(0),
+    ]
+
+
+def variable(name: str, series: str, label: str = "job") -> dashboard.QueryVariable:
     return (
         dashboard.QueryVariable(name)
         .datasource(SOURCE)
-        .query(f"label_values({series}, {name})")
+        .query(f"label_values({series}, {label})")
         .refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED)
     )
 
@@ -219,7 +280,9 @@ def render() -> str:
         .tooltip(models.DashboardCursorSync.CROSSHAIR)
         .with_variable(dashboard.DatasourceVariable("datasource").type("prometheus"))
         .with_variable(variable("job", "stream_lms_phase"))
-        .with_variable(variable("key", every("model_samples")))
+        .with_variable(variable("key", every("model_samples"), "key"))
+        .with_variable(variable("challenger", "stream_lms_phase"))
+        .with_variable(variable("server", "stream_lms_serve_ready"))
     )
     questions = {
         "Is it learning?": learning(),
@@ -227,6 +290,9 @@ def render() -> str:
         "Why is the loss what it is?": causes(),
         "Is it keeping up?": pace(),
         "Is it healthy?": health(),
+        "Are the labels and fields still coming?": labels_and_fields(),
+        "Does the challenger beat this job?": challenge(),
+        "Are the servers answering?": serving(),
     }
     for row, (question, panels) in enumerate(questions.items(), start=1):
         board.with_row(dashboard.Row(question).id(100 * row))

@@ -107,6 +107,8 @@ MISTAKES = {
     f"{REPLAY} --target a": "--target is given more than once",
     f"{REPLAY} --target-range 5,1": "LOW below HIGH",
     "consume --target y --topic t --bootstrap b --start-at noon": "earliest, latest or an ISO",
+    "rollback --topic t --state-dir . --to yesterday": "--to takes an ISO 8601 time",
+    "snapshots --topic t --state-dir .": "no checkpoint",
     "replay": "Missing argument 'FILE'",
     "replya": "No such command",
     "replay absent.csv --target y": "Cannot read absent.csv",

@@ -1,6 +1,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from stream_lms.consumers.monitoring.health import Health
 from stream_lms.consumers.monitoring.metrics import HealthCollector
+from stream_lms.consumers.serving.metrics import ServerCollector, Traffic
 from stream_lms.engine.status import ModelStatus, Status
 from stream_lms.estimators.diagnostics import Diagnostics
 from tests.tools import run
@@ -125,7 +127,8 @@ def test_promtool_finds_nothing_to_lint():
 def test_the_reference_lists_each_metric_with_its_labels_and_meaning():
     page = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text(encoding="utf-8")
     documented = re.findall(r"^\| `(stream_lms_\w+)` \| (\w+) \| ?(.*?) \| (.*) \|$", page, re.M)
-    collectors = [HealthCollector(HEALTH)]
+    server = SimpleNamespace(ready=True, staleness=0, versions={0: 7})
+    collectors = HealthCollector(HEALTH), ServerCollector(server, Traffic())
     assert documented == [
         (
             family.name + ("_total" if family.type == "counter" else ""),

@@ -18,7 +18,7 @@ RULE_TESTS = Path(__file__).with_name("alerts_test.yml")
 
 
 def test_promtool_accepts_the_configuration():
-    assert "6 rules found" in run(
+    assert "13 rules found" in run(
         "promtool", "check", "config", DOCKER / "prometheus/prometheus.yml"
     )
 

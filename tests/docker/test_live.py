@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from string import Template
 from urllib.parse import urlencode
@@ -19,6 +20,8 @@ import yaml
 
 from stream_lms.consumers.cli.demo.feed import TARGET, TOPIC, readings
 from tests.broker.server import free_ports
+from tests.consumers.running import events
+from tests.consumers.running import send as send_rows
 from tests.docker.test_configuration import DASHBOARD, DOCKER, SERVICES
 from tests.tools import require, run
 
@@ -31,7 +34,8 @@ QUERIES = [target["expr"] for panel in BOARD["panels"] for target in panel.get("
 class Stack:
     def __init__(self, cleanup, folder):
         self.cleanup, self.log, self.processes = cleanup, folder / "log", []
-        self.prometheus, self.single, self.keyed = (f"127.0.0.1:{port}" for port in free_ports(3))
+        addresses = (f"127.0.0.1:{port}" for port in free_ports(5))
+        self.prometheus, self.single, self.keyed, self.spiked, self.server = addresses
 
     def start(self, *command, **environment):
         environment = os.environ | {name: str(value) for name, value in environment.items()}
@@ -73,8 +77,13 @@ def stack(broker, tmp_path_factory):
         run(STREAM_LMS, *send, broker.create_topic(TOPIC))
         stack.start(STREAM_LMS, *send, keyed_topic, "--rate", "30")
         stack.start(STREAM_LMS, *SERVICES["producer"]["command"][:-1], broker.bootstrap)
+        spiked_topic = broker.create_topic()
+        stack.spiked_send = partial(send_rows, broker, spiked_topic)
+        where = "--bootstrap", broker.bootstrap, "--topic", TOPIC
+        stack.start(STREAM_LMS, "serve", *where, "--port", stack.server.split(":")[1])
         for address, more in (
             (stack.single, ()),
+            (stack.spiked, ("--target", "y", "--id", "id", "--topic", spiked_topic)),
             (stack.keyed, ("--key", "site", "--topic", keyed_topic, "--model", "lms")),
         ):
             host, port = address.split(":")
@@ -88,7 +97,7 @@ def stack(broker, tmp_path_factory):
             "global": {"scrape_interval": "500ms"},
             "scrape_configs": [
                 {"job_name": job, "static_configs": [{"targets": [getattr(stack, job)]}]}
-                for job in ("single", "keyed")
+                for job in ("single", "keyed", "spiked", "server")
             ],
         }
         (folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
@@ -100,6 +109,9 @@ def stack(broker, tmp_path_factory):
             f"--web.listen-address={stack.prometheus}",
         )
         stack.eventually('stream_lms_samples_learned_total{job="single"} > 6000', seconds=120)
+        stack.spiked_send(events(2000))
+        stack.eventually('stream_lms_samples_learned_total{job="spiked"} == 2000')
+        stack.eventually("stream_lms_serve_ready == 1")
         yield stack
 
 
@@ -114,6 +126,8 @@ def test_prometheus_returns_the_loss_and_the_stage(stack):
 @pytest.mark.parametrize(("job", "key"), [("single", ""), ("keyed", "north")])
 def test_every_dashboard_query_returns_data(stack, job, key):
     variables = {"job": job, "key": key, "__rate_interval": "20s", "__range": "15m"}
+    variables |= {"challenger": "single", "server": "server"}
+    urlopen(f"http://{stack.server}/predict", b"{}").close()
     answered = [stack.eventually(Template(query).substitute(variables)) for query in QUERIES]
     assert len(answered) > 30
 
@@ -124,10 +138,34 @@ def test_the_dashboards_variables_find_their_choices(stack):
         series, label = variable["query"].removeprefix("label_values(")[:-1].rsplit(", ", 1)
         found = stack.eventually(Template(series).substitute(job="keyed"))
         choices[variable["name"]] = {series["metric"][label] for series in found}
-    assert choices == {"job": {"single", "keyed"}, "key": {"north", "south"}}
+    jobs = {"single", "keyed", "spiked"}
+    assert choices == {
+        "job": jobs,
+        "key": {"north", "south"},
+        "challenger": jobs,
+        "server": {"server"},
+    }
+
+
+def test_promql_gives_the_rmse_of_the_rows_after_one_huge_target(stack):
+    stack.spiked_send([events(1)[0] | {"y": 4294967295}, *events(500, seed=1)])
+    stack.eventually('stream_lms_samples_learned_total{job="spiked"} > 2490')
+    began = time.time()
+    time.sleep(1)  # for a few scrapes before the later rows
+    stack.spiked_send(events(1000, seed=2))
+    stack.eventually('stream_lms_samples_learned_total{job="spiked"} > 3490')
+    error, scored = (
+        f'sum(rate(stream_lms_{name}_total{{job="spiked"}}[{int(1000 * (time.time() - began))}ms]))'
+        for name in ("squared_error", "samples_scored")
+    )
+    (rmse,) = stack.eventually(f"sqrt({error} / {scored})")
+    assert float(rmse["value"][1]) == pytest.approx(0.1, rel=0.15)  # the generator's noise
+    assert stack.eventually('stream_lms_far_errors_total{job="spiked"} > 0')
 
 
 def test_every_metric_in_an_alert_is_exported(stack):
+    stack.spiked_send([{"x0": 1, "x1": 1, "y": -1}] * 100)
+    stack.eventually('stream_lms_field_absent{field="x2"}')
     names = set(re.findall(r"stream_lms_\w+", (DOCKER / "prometheus/alerts.yml").read_text()))
     assert names - set(stack.ask("label/__name__/values")) == set()
 
