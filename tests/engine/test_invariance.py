@@ -91,7 +91,7 @@ def test_batching_and_restoring_change_nothing(seed, options, cuts, restoring):
             cut = Engine.restore(job(**options), pages)
     assert results(cut, outcomes) == expected
     assert results(Engine.restore(None, pages), outcomes) == expected
-    assert whole.status().predicted > 0
+    assert whole.status().predicted > 0 == whole.status().rejected["failed"]
 
 
 @pytest.mark.parametrize("options", JOBS)

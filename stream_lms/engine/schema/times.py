@@ -18,6 +18,7 @@ from .column import Cell, Change, Column, ColumnCells
 HARMONICS = 3  # of seven whole days, three can give each day its own level
 WIDTH = 2 * HARMONICS
 NO_WEEKDAY = 7
+_COARSE = 2.0**18  # adding it leaves 34 binary places
 _AT_THE_START, _NO_SLOTS = np.tile([0.0, 1.0], HARMONICS), np.zeros(0, np.int64)
 
 
@@ -25,7 +26,9 @@ def _waves(values: Floats, period: float) -> Floats:
     """sin and cos - 1 of each harmonic, which are all 0 at the start of the cycle."""
     waves = np.empty((len(values), WIDTH))
     Harmonics(period, HARMONICS).fill(values, _NO_SLOTS, False, waves)
-    waves -= _AT_THE_START
+    # Rounded, or a model with few rows would take sin(π) and sin(2π) for two values.
+    waves += _COARSE - _AT_THE_START
+    waves -= _COARSE
     return waves
 
 
