@@ -15,6 +15,7 @@ MODEL_PARAMETERS = (
     *("step", "momentum", "l1", "l2", "lp", "p", "loss", "quantile", "forgetting"),
     *("window", "process_noise", "robust", "early_stop"),
     *("scale", "fit_intercept", "diagnose", "confidence", "horizon", "max_features"),
+    "max_terms",
 )
 # These may change between runs of one stored model.
 LIMITS = (
@@ -70,6 +71,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     ] = None
     horizon: Annotated[
         int | None, Meta(description="Predict each row this many rows before it is learned.")
+    ] = None
+    max_terms: Annotated[
+        int | None,
+        Meta(description="Most terms that the model may choose; 32, or 0 with --key (adaptive)."),
     ] = None
 
     features: Annotated[

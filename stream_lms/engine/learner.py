@@ -349,7 +349,8 @@ class Learner:
             if at is None or layout.names[at] not in layout.plain:
                 return
             name, value = str(layout.names[at]), float(x[at])
-        if value in (0.0, 1.0):  # a flag, or a rare event
+        # A flag or a rare event repeats too, and so does a small reading from a coarse sensor.
+        if value in (0.0, 1.0) or not (value.is_integer() or abs(value) >= 99):
             return
         if (name, value) in self.tally.far_values:
             self.notices.warn(

@@ -107,6 +107,11 @@ class RawRegressor(Routing):
         """The estimator inside, which takes features rather than fields."""
         return self._shards[0].models.estimator
 
+    @property
+    def terms(self) -> dict[str, float]:
+        """Those that the model chose itself, with the target under its own name."""
+        return self._shards[0].models.terms_of(self.estimator)
+
     def _shard_of(self, x: Features) -> Predictor:
         return self._only or holder_of(self._shards, self._shards[0].key_of(x))
 

@@ -16,7 +16,7 @@ from .state.exports import opened, saved_job, shards_of
 from .state.models import Note
 from .state.stored import stored_job
 
-NO_TARGET = "\0target"  # a model saved from Python does not know its target's name
+NO_TARGET = "(target)"  # a model saved from Python does not know its target's name
 
 
 class Replica:
@@ -89,6 +89,7 @@ class Replica:
         known = {name: value for name, value in features.items() if value and not isnan(value)}
         weights = model.weights_of(list(known))
         shares = {str(n): v * w for (n, v), w in zip(known.items(), weights, strict=True)}
+        shares |= {name: v * w for name, v, w in model.terms_of(features, self.job.target) if v}
         prediction = predictor.predict_one(row)
         own = shares.pop("intercept", None)
         shares |= {} if own is None else {"'intercept": own}  # a field of that name

@@ -49,6 +49,7 @@ def summarise(statuses: Sequence[Status]) -> dict[str, Any]:
         summary |= {
             "stage": model.diagnostics.stage,
             "weights": model.weights,
+            "terms": model.terms,
             "intercept": model.intercept,
             "diagnostics": asdict(model.diagnostics),
         }

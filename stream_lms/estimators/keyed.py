@@ -16,10 +16,11 @@ from ..arrays import Floats
 from ..errors import UserError
 from ..kernels.loop import DENSE
 from ..snapshots import Snapshot, StrPath
+from .adaptive import AdaptiveRegressor
 from .bank import hashable
-from .base import Features, LinearModel, restore
+from .base import Features, LinearModel
 from .frames import Table, check_weights, number, numbers
-from .keys import SHARED, Keys, key_text
+from .keys import SHARED, Keys, key_text, restore_bank
 from .uncertainty import Uncertainty
 
 __all__ = ["KeyedRegressor", "Routing", "key_text", "restore_keyed"]
@@ -85,6 +86,7 @@ class KeyedRegressor(Routing):
 
     Args:
         model: The estimator whose parameters each key's model has; `AdaptiveRegressor()` if None.
+            Terms take much memory, so a `max_terms` left at its default counts as 0.
         key: The field that chooses the model. It is not a feature.
         max_keys: A key past this many raises `LimitError`.
         max_memory: The same for the models' megabytes.
@@ -106,13 +108,11 @@ class KeyedRegressor(Routing):
         max_memory: int = 4096,
     ) -> None:
         self.model, self.key, self.max_keys, self.max_memory = model, key, max_keys, max_memory
-        if model is None:
-            from .adaptive import AdaptiveRegressor
-
-            model = AdaptiveRegressor()
+        model = AdaptiveRegressor() if model is None else model
         if not isinstance(model, LinearModel):
             raise UserError(f"model must be one of stream_lms's regressors, not {model!r:.60}")
-        self._shared = model.clone()
+        is_default = getattr(model, "max_terms", None) == AdaptiveRegressor().max_terms
+        self._shared = model.clone({"max_terms": 0} if is_default else {})
         self._keys = Keys(self._shared, self)
 
     @classmethod
@@ -266,7 +266,7 @@ class KeyedRegressor(Routing):
 
 
 def restore_keyed(snapshot: Snapshot) -> KeyedRegressor:
-    shared, stored = restore(snapshot), snapshot.meta["keyed"]
+    shared, stored = restore_bank(snapshot), snapshot.meta["keyed"]
     limits = stored["max_keys"], stored["max_memory"]
     model = KeyedRegressor(shared.clone(), hashable(stored["key"]), *limits)
     model._shared, model._keys = shared, Keys(shared, model)

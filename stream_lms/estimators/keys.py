@@ -14,8 +14,9 @@ import numpy as np
 from ..arrays import Flags, Floats, Ints
 from ..errors import LimitError
 from ..kernels.jit import entry
+from ..snapshots import Snapshot
 from .bank import Output
-from .base import LinearModel
+from .base import LinearModel, restore
 
 LONGEST_KEY = 1024
 SHARED = 0  # the slot of the model that learns every key's rows
@@ -34,6 +35,16 @@ def key_text(value: Any) -> str | None:
         return None
     whole = isinstance(value, float | np.floating) and value.is_integer()
     return str(int(value) if whole else value)
+
+
+def restore_bank(snapshot: Snapshot) -> LinearModel:
+    """`restore`, where the keyed models of format 1 stay without terms, as keyed models start."""
+    meta = snapshot.meta
+    if meta.get("kind") == "AdaptiveRegressor" and (
+        "keyed" in meta or meta.get("job", {}).get("key")
+    ):
+        meta = meta | {"parameters": {"max_terms": 0} | meta["parameters"]}
+    return restore(Snapshot(meta, snapshot.arrays))
 
 
 class Limits(Protocol):

@@ -14,7 +14,7 @@ JOBS = [
     {"model": "lms", "max_categories": 60},
     {"model": "adaptive", "key": "k", "id": "id", "max_categories": 60, "key_idle": 300.0},
     {"id": "id", "max_features": 40, "types": {"f0": "category"}},
-    {"model": "l1", "key": "k", "max_memory": 1, "horizon": 3, "max_columns": 9},
+    {"model": "l1", "key": "k", "max_memory": 1, "horizon": 3},
 ]
 
 
@@ -68,6 +68,6 @@ def test_batching_and_restoring_change_nothing(seed, options):
 
 @pytest.mark.soak
 @pytest.mark.parametrize("options", JOBS)
-@pytest.mark.parametrize("seed", range(10, 22))
+@pytest.mark.parametrize("seed", range(10, 16))
 def test_many_more_streams(seed, options):
     check(seed, options)

@@ -387,7 +387,7 @@ def test_a_close_fit_or_a_flat_target_is_no_leak():
 
 def test_every_parameter_of_every_model_is_an_option():
     kinds = [getattr(stream_lms, kind) for kind in KINDS.values()]
-    assert {name for kind in kinds for name in kind()._get_params()} <= set(MODEL_PARAMETERS)
+    assert {name for kind in kinds for name in kind()._get_params()} == set(MODEL_PARAMETERS)
 
 
 def test_a_parameter_that_the_model_lacks_is_refused():

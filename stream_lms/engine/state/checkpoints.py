@@ -11,7 +11,7 @@ import numpy as np
 
 from ... import snapshots
 from ...errors import SnapshotError
-from ...estimators.base import restore
+from ...estimators.keys import restore_bank
 from ...snapshots import Snapshot
 from ..job import LIMITS, Job
 from ..learner import Learner
@@ -46,7 +46,9 @@ class Stored:
             self.meta["schema"] = totals["schema"]
 
     def predictor(self, job: Job) -> Predictor:
-        estimator = restore(Snapshot(self.meta, {"state": np.zeros((1, self.meta["slot_size"]))}))
+        estimator = restore_bank(
+            Snapshot(self.meta, {"state": np.zeros((1, self.meta["slot_size"]))})
+        )
         estimator.max_features = job.max_features or estimator.max_features
         predictor = Predictor(job, estimator)
         journal = predictor.models.journal

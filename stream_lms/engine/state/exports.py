@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ...estimators.base import LinearModel, restore
+from ...estimators.base import LinearModel
+from ...estimators.keys import restore_bank
 from ...snapshots import Snapshot
 from ..job import Job
 from ..learner import Learner
@@ -58,7 +59,7 @@ def saved_job(meta: Mapping[str, Any], target: str) -> Job:
 
 def opened(job: Job, snapshot: Snapshot, estimator: LinearModel | None = None) -> Predictor:
     """A model file under a job that suits it. `estimator` stands in for the file's own."""
-    predictor = Predictor(job, estimator or restore(snapshot))
+    predictor = Predictor(job, estimator or restore_bank(snapshot))
     models = predictor.models
     models.put_extras(np.arange(models.bank.slots), snapshot.arrays)
     models.touch_all()
@@ -70,7 +71,7 @@ def opened(job: Job, snapshot: Snapshot, estimator: LinearModel | None = None) -
 
 def started(asked: Job, snapshot: Snapshot, waiting: Sequence[Snapshot]) -> Learner:
     """A learner that goes on from a model file, with the events that were waiting."""
-    meta, estimator = snapshot.meta, restore(snapshot)
+    meta, estimator = snapshot.meta, restore_bank(snapshot)
     job = _inherit(asked, meta)
     for name, value in job.parameters().items():
         if name in estimator._mutable_attributes:

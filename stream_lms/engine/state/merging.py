@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import UserError
-from ...estimators.base import restore
+from ...estimators.keys import restore_bank
 from ...snapshots import Snapshot
 from ..learner import Learner
 from ..predictor import Predictor
@@ -76,7 +76,7 @@ def in_one_bank(snapshot: Snapshot) -> tuple[Snapshot, list[Snapshot]]:
     for shard in shards[1:]:
         names = _widen(whole, opened(job, shard))
         shard = _renamed(shard, names)
-        other = restore(shard).bank
+        other = restore_bank(shard).bank
         other.remove_features([name for name in other.names if name not in models.bank.positions])
         slots = np.array(
             [models.slot_for(key) for key in shard.meta["keyed"]["keys"][1:]], np.int64

@@ -15,6 +15,7 @@ from ...arrays import Floats, Ints
 from ...basis import ColumnBasis, parse
 from ...basis.columns import History
 from ...errors import LimitError, UserError
+from ...estimators.adaptive import AdaptiveRegressor
 from ...estimators.base import LinearModel
 from ...estimators.keys import SHARED, Keys
 from ...snapshots import Snapshot
@@ -58,7 +59,8 @@ def build(job: Job) -> LinearModel:
             raise UserError(
                 f"--model {job.model} has no {flag(name)}; use --model {' or '.join(takers)}."
             )
-    return kind(**job.parameters())  # type: ignore[no-any-return]
+    defaults = {"max_terms": 0} if job.key and "max_terms" in accepted else {}
+    return kind(**defaults | job.parameters())  # type: ignore[no-any-return]
 
 
 def bases_of(job: Job) -> dict[str, list[ColumnBasis]]:
@@ -254,8 +256,11 @@ class Models:
         stages = dict(zip(STAGES, counts.tolist(), strict=True))
         return tuple(self._status(slot, shown) for slot in busiest.tolist()), stages
 
+    def terms_of(self, model: LinearModel) -> dict[str, float]:
+        return model.named_terms(self.job.target) if isinstance(model, AdaptiveRegressor) else {}
+
     def _status(self, slot: int, shown: list[Hashable]) -> ModelStatus:
         model, key = self.estimator.at(slot), self.keys.names[slot]
         weights = dict(zip(map(str, shown), model.weights_of(shown), strict=True))
-        terms = dict(getattr(model, "terms", {}))
+        terms = self.terms_of(model)
         return ModelStatus(key, model.learned, weights, model.intercept, model.diagnostics, terms)
