@@ -1,0 +1,86 @@
+"""What matters most to a run's predictions, field by field, and which of its keys do worst."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import hypot, sqrt
+
+import numpy as np
+
+from ..arrays import Floats
+from ..basis.columns import Bumps, Powers
+from ..estimators.insight.effects import largest_first, moments, term_effects
+from ..estimators.insight.worst_keys import scores_of, worst_keys
+from ..estimators.keys import SHARED
+from .predictor import Predictor
+from .schema.categories import Category
+from .schema.column import Column
+from .schema.numbers import Number
+from .status import ModelStatus, Status
+
+_EVEN = sqrt(3) * np.linspace(-1, 1, 65)[1::2]  # evenly spread values of mean 0 and variance 1
+
+
+def ranked(status: Status, predictor: Predictor) -> Status:
+    """The status, with its models' effects and its worst keys."""
+    keys, shown = predictor.models.keys, predictor.featurizer.shown()
+    known = {model.key: model for model in status.models}
+
+    def described(key: str | None) -> ModelStatus:
+        slot = SHARED if key is None else keys.slots[key]
+        return replace(
+            known.get(key) or predictor.models.status_of(slot, shown),
+            effects=field_effects(predictor, slot),
+            score=None if key is None else scores_of(keys, np.array([slot]))[0],
+        )
+
+    has_shared = predictor.job.key and predictor.models.learned[SHARED]
+    return replace(
+        status,
+        models=tuple(map(described, known)),
+        worst=tuple(described(score.key) for score in worst_keys([keys])),
+        shared=described(None) if has_shared else None,
+    )
+
+
+def field_effects(predictor: Predictor, slot: int) -> dict[str, float]:
+    """The standard deviation of what each field and each self-chosen term adds to a prediction."""
+    model, layout = predictor.models.estimator.at(slot), predictor.featurizer.layout
+    owned = [(column.field, column, column.owned()) for column in layout.columns]
+    names = [name for _, _, features in owned for name in features]
+    lags = layout.names[: len(set(layout.names).difference(names))]
+    positions = np.fromiter(map(model.bank.positions.__getitem__, names + lags), np.int64)
+    weights, (means, deviations) = (
+        np.array(model.weights_of(names + lags)),
+        moments(model, positions),
+    )
+    found = dict(zip(map(str, lags), np.abs(weights * deviations)[len(names) :], strict=True))
+    start = 0
+    for field, column, features in owned:
+        if features:
+            own, start = slice(start, start + len(features)), start + len(features)
+            effect = _column_effect(column, slot, weights[own], means[own], deviations[own])
+            found[field] = hypot(found.get(field, 0.0), effect)
+    found |= term_effects(model, predictor.job.target)
+    return largest_first({name: float(effect) for name, effect in found.items()})
+
+
+def _column_effect(
+    column: Column, slot: int, weights: Floats, means: Floats, deviations: Floats
+) -> float:
+    """The features of a category exclude each other, and those of a curve move together."""
+    dense, apart = len(column.features()), np.abs(weights * deviations)
+    if isinstance(column, Category):
+        shares = means[:dense].clip(0, 1)
+        together = shares @ weights[:dense] ** 2 - (shares @ weights[:dense]) ** 2
+        return hypot(sqrt(max(together, 0.0)), *apart[dense:])
+    if isinstance(column, Number) and any(isinstance(b, Powers | Bumps) for b in column.bases):
+        if column.value is None:
+            centres = next(b for b in column.bases if isinstance(b, Bumps)).centres(slot)
+            values = np.linspace(centres[0], centres[-1], len(_EVEN))
+        else:
+            values = means[0] + deviations[0] * _EVEN
+        parts = [basis.expand(values, np.full(len(values), slot), False) for basis in column.bases]
+        features = np.column_stack([values] * (column.value is not None) + parts)
+        return hypot(np.std(np.nan_to_num(features) @ weights[:dense]), *apart[dense:])
+    return hypot(*apart)

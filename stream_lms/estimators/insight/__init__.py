@@ -1,0 +1,1 @@
+"""A model as people ask about it: what matters, which keys do worst, and how it shows."""
