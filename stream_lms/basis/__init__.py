@@ -3,6 +3,7 @@
 from .columns import ColumnBasis, parse
 from .indicator import Indicator
 from .lags import Lags, TargetLags
+from .pipeline import Pipeline
 from .polynomial import Polynomial
 from .shapes import Fourier, Gaussian, Sigmoid
 
@@ -12,6 +13,7 @@ __all__ = [
     "Gaussian",
     "Indicator",
     "Lags",
+    "Pipeline",
     "Polynomial",
     "Sigmoid",
     "TargetLags",

@@ -7,7 +7,6 @@ from math import hypot
 from typing import Any, NamedTuple
 
 import numpy as np
-from river import base
 
 from ..arrays import Floats, Ints
 from ..errors import LimitError, UserError
@@ -15,12 +14,13 @@ from ..estimators.bank import Bank
 from ..estimators.frames import Table, canonical, checked, numbers
 from ..kernels.core import LARGEST
 from .columns import ColumnBasis
+from .pipeline import Composable
 
 Features = Mapping[Any, Any]
 MAX_FEATURES = 100_000
 
 
-class Basis(base.Transformer):
+class Basis(Composable):
     """Replaces the columns named by `on` with new features; the others pass through."""
 
     on: Any
@@ -127,6 +127,9 @@ class NumericBasis(Basis):
         plan, values = self._read_many(table)
         return joined(table, plan.kept, plan.names, plan.expand(values, False))
 
+    def transform_learn_many(self, X: Any, y: Any = None) -> Any:
+        return self.transform_many(X)
+
 
 class PerColumn(NumericBasis):
     """Expands each chosen column by itself. Each column is a slot of one `ColumnBasis`."""
@@ -172,3 +175,13 @@ class Learning(PerColumn):
     def learn_many(self, X: Any, y: Any = None) -> None:
         plan, values = self._read_many(Table(X))
         plan.expand(values, True)
+
+    def transform_learn_many(self, X: Any, y: Any = None) -> Any:
+        table = Table(X)
+        plan, values = self._read_many(table)
+        for column in plan.chosen:
+            self._slots.setdefault(column, len(self._slots))
+        self._last_plan = None  # it may have lent slots that are now taken
+        slots = np.tile([self._slots[column] for column in plan.chosen], table.rows)
+        features = self._basis.expand(values.ravel(), slots)
+        return joined(table, plan.kept, plan.names, features.reshape(table.rows, len(plan.names)))

@@ -94,6 +94,10 @@ class Indicator(Basis):
     def learn_many(self, X: Any) -> None:
         self._learn({c: dict.fromkeys(values) for c, values in self._read_many(Table(X)).items()})
 
+    def transform_learn_many(self, X: Any, y: Any = None) -> Any:
+        self.learn_many(X)
+        return self.transform_many(X)
+
     def transform_one(self, x: Features) -> dict[Any, Any]:
         features: dict[Any, Any] = {}
         for item in x.items():

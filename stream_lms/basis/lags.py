@@ -6,13 +6,13 @@ import math
 from typing import Any
 
 import numpy as np
-from river import base
 
 from ..errors import UserError
 from ..estimators.bank import Bank
 from ..estimators.frames import Table, number, numbers
 from .base import Features, Learning, joined
 from .columns import History
+from .pipeline import Composable
 
 
 class Lags(Learning):
@@ -48,7 +48,7 @@ class Lags(Learning):
         return {"check_transform_many_matches_transform_one"}
 
 
-class TargetLags(base.Transformer):
+class TargetLags(Composable):
     """Adds the last `count` known targets to a row. The row's own is never among them.
 
     Parameters
@@ -66,39 +66,41 @@ class TargetLags(base.Transformer):
     {'x': 2.0, 'y[t-1]': 7.0}
     """
 
+    _reads_the_target = True
+
     def __init__(self, count: int = 1, name: str = "y") -> None:
         self.count, self.name = count, name
-        self._history = History(count)
+        self._basis = History(count)
 
     @property
     def _supervised(self) -> bool:
         return True
 
     def learn_one(self, x: Features, y: Any) -> None:
-        self._history.expand(np.array([number(y, "the target")]))
+        self._basis.expand(np.array([number(y, "the target")]))
 
     def transform_one(self, x: Features) -> dict[Any, Any]:
-        lags = self._history.expand(np.array([math.nan])).tolist()[0]
-        return {**x, **dict(zip(self._history.names(self.name), lags, strict=True))}
+        lags = self._basis.expand(np.array([math.nan])).tolist()[0]
+        return {**x, **dict(zip(self._basis.names(self.name), lags, strict=True))}
 
     def transform_many(self, X: Any) -> Any:
         """No target of the table is known, so every row gets the same lags."""
         return self.transform_learn_many(X, np.full(len(X), math.nan))
 
-    def transform_learn_many(self, X: Any, y: Any) -> Any:
+    def transform_learn_many(self, X: Any, y: Any = None) -> Any:
         """Give each row the targets before it, and learn them all."""
         table, targets = Table(X), numbers(y, "the target")
         if len(targets) != table.rows:
             raise UserError(f"y needs a value for each of the {table.rows} rows of X")
         Bank.check(np.empty((0, 0)), targets, 1.0, ())
-        lags = self._history.expand(targets)
-        return joined(table, list(table.names), self._history.names(self.name), lags)
+        lags = self._basis.expand(targets)
+        return joined(table, list(table.names), self._basis.names(self.name), lags)
 
     def learn_many(self, X: Any, y: Any) -> None:
-        """Refused: a pipeline would have trained its model on lags that stood still."""
+        """Refused: River's own pipeline would have trained its model on lags that stood still."""
         raise UserError(
-            "a pipeline's learn_many hides the targets from TargetLags: "
-            "use model.learn_many(lags.transform_learn_many(X, y), y)"
+            "River's learn_many hides the targets from TargetLags: "
+            "use the pipeline's predict_learn_many, or the lags' transform_learn_many"
         )
 
     def _unit_test_skips(self) -> set[str]:

@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from river import checks
+from river import checks, compose
 from sklearn.preprocessing import PolynomialFeatures
 
 from stream_lms import RLSRegressor
@@ -149,9 +149,11 @@ def test_target_lags_cannot_predict_noise_and_are_the_same_for_a_table():
     model.learn_many(TargetLags(2).transform_learn_many(X, y), y)
     assert model.weights | {"intercept": model.intercept} == by_row
     pipeline = TargetLags(2) | RLSRegressor()
+    assert fit(pipeline, X, y, batch=True) == by_row
+    rivers = compose.Pipeline(TargetLags(2), RLSRegressor())
     with pytest.raises(UserError, match="transform_learn_many"):
-        pipeline.learn_many(X, y)
-    assert pipeline[-1].learned == 0
+        rivers.learn_many(X, y)
+    assert rivers[-1].learned == 0
 
 
 @pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, pa.table])
