@@ -27,6 +27,7 @@ REASONS = (
     "limit",
     "failed",
 )
+SKIPS = ("deletes", "tombstones", "others")  # messages in an envelope that hold no row
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,10 @@ class Spans:
         length = np.array([-1 if item is None else len(item) for item in items], dtype=np.int64)
         size = np.maximum(length, 0)
         return cls(b"".join(filter(None, items)), np.cumsum(size) - size, length)
+
+    @classmethod
+    def nulls(cls, count: int) -> Spans:
+        return cls(b"", np.zeros(count, np.int64), np.full(count, -1))
 
     def __len__(self) -> int:
         return len(self.start)
@@ -64,8 +69,18 @@ class Spans:
 
 
 @dataclass(frozen=True, slots=True)
+class Schema:
+    """One schema of a registry. Protobuf's texts are descriptors in base64."""
+
+    kind: str  # AVRO, PROTOBUF or JSON
+    text: str
+    references: dict[str, str] = field(default_factory=dict)  # each after those that it needs
+    fault: str | None = None  # why it cannot be used
+
+
+@dataclass(frozen=True, slots=True)
 class Messages:
-    """Undecoded messages in the order to learn them. A value is JSON or an Arrow IPC stream."""
+    """Undecoded messages in the order to learn them."""
 
     keys: Spans
     values: Spans
@@ -73,20 +88,30 @@ class Messages:
     partition: Ints
     offset: Ints
     timestamp: Ints  # milliseconds
+    headers: Spans | None = None  # each record's, as Kafka lays them out: a count, then the pairs
+    schemas: Mapping[bytes, Schema] | None = None  # by id; None when no registry was asked
 
     @classmethod
     def numbered(cls, offset: Ints, values: Spans | None = None) -> Messages:
         """Events from a file, which have no key, partition or time."""
         zeros = np.zeros(len(offset), np.int64)
-        nothing = Spans(b"", zeros, zeros - 1)
+        nothing = Spans.nulls(len(offset))
         return cls(nothing, nothing if values is None else values, zeros, zeros, offset, zeros)
 
     def __len__(self) -> int:
         return len(self.offset)
 
     def take(self, rows: Ints | slice) -> Messages:
-        columns = (self.topic, self.partition, self.offset, self.timestamp)
-        return Messages(self.keys.take(rows), self.values.take(rows), *(c[rows] for c in columns))
+        return Messages(
+            self.keys.take(rows),
+            self.values.take(rows),
+            self.topic[rows],
+            self.partition[rows],
+            self.offset[rows],
+            self.timestamp[rows],
+            None if self.headers is None else self.headers.take(rows),
+            self.schemas,
+        )
 
 
 @dataclass(frozen=True, slots=True)

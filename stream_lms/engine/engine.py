@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import UserError
 from ..snapshots import Snapshot
 from . import hints
-from .batches import Messages, Outcome, Predictions, Reject, Rows
+from .batches import SKIPS, Messages, Outcome, Predictions, Reject, Rows
 from .formats import Decoder
 from .job import MESSAGE_KEY, Job
 from .learner import Batch, Learner
@@ -75,7 +75,12 @@ class Engine:
 
     def feed(self, messages: Messages) -> Outcome:
         batch = Batch(messages)
-        return self._learn(self._decoder.decode(messages, batch.refuse, self._notices.warn), batch)
+        parts = self._decoder.decode(messages, batch.refuse, self._notices.warn, self._skip)
+        return self._learn(parts, batch)
+
+    def _skip(self, kind: str) -> None:
+        skipped = self.learner.tally.skipped
+        skipped[kind] = skipped.get(kind, 0) + 1
 
     def feed_rows(self, rows: Rows) -> Outcome:
         if self.job.key_idle:
@@ -183,6 +188,7 @@ class Engine:
             missing_values=tally.missing_values,
             spikes=tally.spikes,
             rejected=dict(tally.rejected),
+            skipped=dict.fromkeys(SKIPS if self.job.envelope else (), 0) | tally.skipped,
             scored=tally.scored,
             squared_error=squared,
             absolute_error=absolute,

@@ -77,6 +77,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
         Meta(description="Most terms that the model may choose; 32, or 0 with --key (adaptive)."),
     ] = None
 
+    envelope: Annotated[
+        Literal["connect", "debezium"] | None,
+        Meta(description="Learn the row inside Kafka Connect's or Debezium's envelope."),
+    ] = None
     features: Annotated[
         tuple[str, ...], Meta(description="Learn from these fields only. Nested: a.b.")
     ] = ()

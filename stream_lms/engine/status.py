@@ -31,6 +31,7 @@ class Status:
     missing_values: int = 0
     spikes: int = 0  # rows that were undone as faults
     rejected: dict[str, int] = field(default_factory=dict)  # every reason, from 0
+    skipped: dict[str, int] = field(default_factory=dict)  # messages without a row, by `SKIPS`
     scored: int = 0  # served predictions whose target is known
     squared_error: float = 0.0
     absolute_error: float = 0.0

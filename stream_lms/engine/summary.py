@@ -41,6 +41,8 @@ def summarise(statuses: Sequence[Status]) -> dict[str, Any]:
     }
     for name in ("predicted", "scored", "unlabelled", "missing_values", "spikes", "drifts"):
         summary[name] = total(name)
+    if skipped := totals("skipped"):
+        summary["skipped"] = skipped
     if waiting := totals("join_waiting"):
         summary |= {"join_waiting": waiting, "join_outcomes": totals("join_outcomes")}
     models = [model for status in statuses for model in status.models]

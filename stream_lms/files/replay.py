@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import snapshots
 from ..arrays import Floats
-from ..engine.batches import Outcome, Predictions, Reject, Rows
+from ..engine.batches import Messages, Outcome, Predictions, Reject, Rows
 from ..engine.engine import Engine
 from ..engine.job import Job
 from ..engine.status import Status
@@ -132,6 +132,7 @@ def play(
     *,
     keep_history: bool = True,
     keep_predictions: bool = True,
+    add_schemas: Callable[[Messages], Messages] = lambda messages: messages,
 ) -> Replay:
     """Without `keep_predictions`, only the latest are kept and memory does not grow with rows."""
     outputs = {"--predictions": options.predictions, "--save": options.save}
@@ -152,6 +153,8 @@ def play(
         for batch in paced(batches, options.rate, options.speed, watcher.waiting):
             if not served and isinstance(batch, Rows):
                 engine.check_fields(batch.table.column_names)
+            if isinstance(batch, Messages):
+                batch = add_schemas(batch)
             recorded = is_recorded(batch)
             for piece in history.pieces(batch) if keep_history else [batch]:
                 outcome = _feed(engine, piece)

@@ -5,7 +5,9 @@ import io
 import json
 import math
 import tempfile
+from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,8 @@ from stream_lms.engine.engine import Engine
 from stream_lms.engine.job import Job
 from stream_lms.errors import SnapshotError, UserError
 from stream_lms.files.recording import Recorder
+from tests.formats import writers
+from tests.formats.registry import MockRegistry
 
 BETWEEN_MESSAGES = b"\x1e\x1e"
 MOST_MESSAGES = 12
@@ -92,6 +96,32 @@ def messages(data):
     assert resumed.prediction.tolist() == outcome.predictions.prediction.tolist()
 
 
+@cache
+def _framed_samples():
+    with MockRegistry() as registry:
+        rows, samples = list(writers.sales(4)), []
+        rich = [{"v": [1.0], "m": {"k": 2.0}, "price": {"value": "AQ==", "scale": 2}, "y": 1.0}] * 4
+        ways = [
+            *((write(registry, rows), envelope) for write, envelope in writers.WAYS.values()),
+            (writers.protobuf(registry, rich, text=writers.RICH, name="rich.Outer.Row"), None),
+        ]
+        for sent, envelope in ways:
+            samples.append(
+                (sent, registry.our_client().attach(writers.batch(sent)).schemas, envelope)
+            )
+    return samples
+
+
+def framed(data):
+    """The same among messages that have a schema or an envelope."""
+    sent, schemas, envelope = _framed_samples()[data[0] % len(_framed_samples())]
+    engine = Engine(Job(target="y", envelope=envelope))
+    messages = writers.batch([*sent[:2], (data[1:], sent[0][1]), *sent[2:]])
+    outcome = engine.feed(replace(messages, schemas=schemas))
+    assert {0, 1, 3, 4} <= set(outcome.predictions.offset.tolist()), outcome.rejects
+    _check_model(engine, outcome.predictions)
+
+
 def files(data):
     """A file is replayed, or refused with a reason."""
     options = JOBS[data[0] % (len(JOBS) - 1)]
@@ -135,4 +165,12 @@ def _file_seeds():
         yield path.read_bytes()
 
 
-TARGETS = {messages: _message_seeds, files: _file_seeds}
+def cases(rounds):
+    """Sound inputs to start from: each target, and the bytes to give it."""
+    for target, seeds in ((messages, _message_seeds), (files, _file_seeds)):
+        yield from ((target, bytes([n]) + seed) for seed in seeds() for n in range(rounds))
+    for n, (sent, _, _) in enumerate(_framed_samples()):
+        yield from [(framed, bytes([n]) + sent[0][0])] * (rounds // 2)
+
+
+TARGETS = (messages, files, framed)

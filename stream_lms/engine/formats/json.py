@@ -12,6 +12,7 @@ import numpy as np
 from ...arrays import Ints
 from ...errors import LimitError
 from ..values import Cells, Reader
+from .envelopes import unwrapped
 from .moulds import Moulder
 from .objects import Objects
 from .protocol import Listener, Refusal
@@ -43,6 +44,8 @@ class Json:
         self._reader, self._moulder = reader, Moulder(reader)
 
     def decode(self, payloads: list[bytes], source: Ints, listener: Listener) -> Iterator[Cells]:
+        if self._reader.job.envelope:
+            payloads, source = unwrapped(payloads, source, self._reader.job, listener)
         done = 0
         while done < len(payloads):
             rest = payloads[done:], source[done:], listener

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..values import Cells, Reader
-from ..values.reader import DEEPEST, MOST_CELLS, too_many_columns
+from ..values.cells import MOST_CELLS
+from ..values.reader import DEEPEST, too_many_columns
+from .envelopes import hint_at_envelope
 from .protocol import CELL_BYTES, ROW_BYTES, Listener, Refusal, too_large
 
 Row = dict[str, Any]
@@ -40,6 +42,7 @@ class Objects:
         elif isinstance(message, dict):
             rows = [self._reader.flatten(message)]
             self._look_for_rows(message, rows[0])
+            hint_at_envelope(message, self._reader.job, self._listener)
         else:
             raise Refusal("malformed", "the message is JSON, but not an object")
         self._rows += rows

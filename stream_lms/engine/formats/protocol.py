@@ -16,6 +16,7 @@ CELL_BYTES, ROW_BYTES = 8, 64
 class Listener(NamedTuple):
     refuse: Callable[[int, str, str], None]  # a message's index, the reason, the detail
     warn: Callable[[str, str], None]  # a subject, and a notice that is said once for it
+    skip: Callable[[str], None]  # a message that is in order and has no row: one of `SKIPS`
 
 
 class Format(Protocol):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable
 from functools import partial
 from itertools import repeat
-from math import nan
+from math import isnan, nan
 
 import msgspec
 import numpy as np
@@ -14,7 +14,8 @@ import numpy as np
 from ...arrays import Flags, Floats, Ints
 from ...errors import LimitError
 from ..values import NESTED, Word, Words, fold
-from .column import Cell, Change, Column, ColumnCells
+from ..values.numbers import plain_number
+from .column import Cell, Change, Column, ColumnCells, number_in
 from .features import Features
 
 DENSE_VALUES, EXACT_VALUES = 32, 64  # indicators in the dense block; the second is for RLS
@@ -40,6 +41,7 @@ class Category(Column, tag="category"):
     returned: int = 0  # watched values that came again
     large: bool = False
     takes_numbers: bool = True  # words such as 4K, which are numbers too
+    numerals: bool = False  # a schema has called some numbers text, as it does a postcode
 
     def attach(self, features: Features) -> None:
         super().attach(features)
@@ -83,6 +85,8 @@ class Category(Column, tag="category"):
         return text, text
 
     def reads(self, cell: Cell) -> bool:
+        if self.numerals and not isnan(number_in(cell)):
+            return True
         if not isinstance(cell, Word):
             return self.declared
         if cell.text == NESTED or self.declared:
@@ -91,7 +95,7 @@ class Category(Column, tag="category"):
         return bool(cell.text) and timeless and (self.takes_numbers or cell.number != cell.number)
 
     def reads_rows(self, numbers: Floats, words: Words | None) -> Flags:
-        read: Flags = (numbers == numbers) & self.declared
+        read: Flags = (numbers == numbers) & (self.declared or self.numerals)
         if words is None:
             return read
         worded = words.codes >= 0
@@ -114,7 +118,7 @@ class Category(Column, tag="category"):
             else:
                 places = self._look_up([*map(words.folded.__getitem__, words.codes.tolist())])[:-1]
             places[~own | (words.codes < 0)] = UNKNOWN
-        if self.declared:
+        if self.declared or self.numerals:
             rows = own if words is None else own & (words.codes < 0)
             distinct, codes = np.unique(cells.numbers[rows], return_inverse=True)
             places[rows] = self._look_up([self._word(n)[1] for n in distinct.tolist()])[codes]
@@ -187,6 +191,7 @@ class Category(Column, tag="category"):
             if self.returned < PROOF:
                 return
         self._add(f"{self.field}={text}", folded, young)
+        self.numerals |= not (self.declared or isnan(plain_number(text)))
         self.watched.pop(folded, None)
         self.returned += returning
         notice = f"{self.field!r} is taken as a category: an indicator for each value."

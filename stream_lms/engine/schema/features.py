@@ -53,7 +53,9 @@ class Features:
         if names and self._passes_limit(len(names), 0):
             raise self._too_many()
         if names and self.bank.size_after(len(self._dense) + len(names), 0) > LARGEST_MODEL:
-            raise LimitError("one model would need over 1 GB: choose fields, or a shorter --horizon")
+            raise LimitError(
+                "one model would need over 1 GB: choose fields, or a shorter --horizon"
+            )
         if names and self.job.key:
             self.models.keys.check_room(0, len(self._dense) + len(names), len(self._sparse))
         added = []

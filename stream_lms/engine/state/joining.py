@@ -112,6 +112,9 @@ class Join:
         """Take rows in order. A `bare` row has a target but no features to learn from."""
         waiting, joined, holds, outcomes = self._waiting, self._joined, self._holds, self.outcomes
         most = min(self.job.max_waiting, self.job.max_memory * 2**20 // (8 * self.rows.shape[1]))
+        # A snapshot or an update may bring a table's row again, so its id is remembered too.
+        changes = self.job.envelope == "debezium"
+        remembered = max(REMEMBERED, most) if changes else REMEMBERED
         targets = targets.copy()
         events, labels, origins, touched = [], [], [], list[int]()
         fresh: dict[int, int] = {}  # record to row, for events of this call
@@ -140,14 +143,19 @@ class Join:
                 outcomes["joined"] += 1
                 joined[name] = waiting.pop(name)
                 holds[record] = JOINED
-                if len(joined) > REMEMBERED:
+                if len(joined) > remembered:
                     self._release(joined.popitem(last=False)[1], touched)
             elif labelled and name in joined:
                 outcomes["repeated_labels"] += 1
                 continue
             elif labelled and not is_bare:
                 events.append(row)
-                continue
+                if not changes:
+                    continue
+                if len(joined) >= remembered:
+                    self._release(joined.popitem(last=False)[1], touched)
+                record = joined[name] = self._claim()
+                self._ids[record], holds[record] = name, JOINED
             else:
                 while len(waiting) >= max(most, 1):
                     oldest = waiting.popitem(last=False)[1]

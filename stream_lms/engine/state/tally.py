@@ -65,6 +65,7 @@ class Tally(msgspec.Struct):
     scored: int = 0
     covered: int = 0
     rejected: dict[str, int] = msgspec.field(default_factory=lambda: dict.fromkeys(REASONS, 0))
+    skipped: dict[str, int] = {}
     sums: list[float] = msgspec.field(default_factory=lambda: [0.0] * len(SUMS))
     far_sums: list[float] = msgspec.field(default_factory=lambda: [0.0] * len(SUMS))
     far_errors: int = 0

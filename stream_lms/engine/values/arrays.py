@@ -44,7 +44,9 @@ def numbers(array: pa.Array) -> Floats | None:
     import pyarrow as pa
 
     kind, types = array.type, pa.types
-    if not (types.is_floating(kind) or types.is_integer(kind) or types.is_boolean(kind)):
+    if types.is_decimal(kind):  # by way of text, to round as JSON's numbers do
+        array = array.cast(pa.string())
+    elif not (types.is_floating(kind) or types.is_integer(kind) or types.is_boolean(kind)):
         return None
     floats = array if kind == pa.float64() else array.cast(pa.float64(), safe=False)
     found: Floats = values(floats, np.float64, nan)
@@ -56,7 +58,7 @@ def times(array: pa.Array) -> Floats | None:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    if array.type == pa.string():
+    if array.type in (pa.string(), pa.large_string()):
         first = (array.drop_null() if array.null_count else array)[:1].to_pylist()
         if not first or np.isnan(read_iso(first[0])) or pc.starts_with(array, "0000").true_count:
             return None  # Arrow has a year 0, and Python has not

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import nan
 from operator import attrgetter
@@ -14,7 +14,9 @@ from ...arrays import Flags, Floats, Ints
 from ...estimators.keyed import key_text
 from ..batches import Texts
 from .scalars import NESTED, TIMESTAMP, Cell, Word
-from .times import DAY
+
+# Rows times fields in one `Cells`, so that rows with no field in common stay small.
+MOST_CELLS = 2**19
 
 
 def as_texts(values: Sequence[Any]) -> Texts:
@@ -46,13 +48,9 @@ class Words:
         known = time == time
         return cls(known - 1, [TIMESTAMP], [TIMESTAMP], known, time, time)
 
-    @property
-    def clock(self) -> Floats:
-        return (self.time + 3 * DAY) % (7 * DAY)
-
-    @property
-    def month_first(self) -> Floats:
-        return (self.time_month_first + 3 * DAY) % (7 * DAY)
+    @classmethod
+    def none(cls, rows: int) -> Words:
+        return cls.of_timestamps(np.full(rows, nan))
 
     def is_time(self) -> Flags:
         return ~(np.isnan(self.time) & np.isnan(self.time_month_first))
@@ -132,3 +130,52 @@ class Cells:
         for name, words in self.words.items():
             filled[self.names.index(name)] |= words.solid
         return filled
+
+
+def in_order(parts: Sequence[Cells]) -> Iterator[Cells]:
+    """The rows of all the parts in the order of their messages, as one if that is not too large."""
+    if len(parts) < 2:
+        yield from parts
+        return
+    starts = np.cumsum([0, *map(len, parts)])
+    order = np.argsort(np.concatenate([part.source for part in parts]), kind="stable")
+    names = tuple(dict.fromkeys(name for part in parts for name in part.names))
+    if len(names) * len(order) <= 8 * MOST_CELLS:
+        yield _joined(parts, names).take(order)
+        return
+    owners = np.searchsorted(starts, order, side="right") - 1
+    for run in np.split(np.arange(len(order)), np.flatnonzero(np.diff(owners)) + 1):
+        yield parts[owners[run[0]]].take(order[run] - starts[owners[run[0]]])
+
+
+def _joined(parts: Sequence[Cells], names: tuple[str, ...]) -> Cells:
+    """One after another."""
+    source = np.concatenate([part.source for part in parts])
+    numbers, start = np.full((len(names), len(source)), nan), 0
+    places = {name: place for place, name in enumerate(names)}
+    for part in parts:
+        numbers[[places[name] for name in part.names], start : start + len(part)] = part.numbers
+        start += len(part)
+    words = {
+        name: _joined_words([p.words.get(name) or Words.none(len(p)) for p in parts])
+        for name in names
+        if any(name in part.words for part in parts)
+    }
+    texts = {
+        name: np.concatenate([p.texts.get(name, np.full(len(p), None, object)) for p in parts])
+        for name in {name for part in parts for name in part.texts}
+    }
+    place = None
+    if any(part.place is not None for part in parts):
+        place = np.concatenate([0 * p.source if p.place is None else p.place for p in parts])
+    return Cells(names, numbers, words, texts, source, place)
+
+
+def _joined_words(parts: Sequence[Words]) -> Words:
+    folded = {s: f for part in parts for s, f in zip(part.spelled, part.folded, strict=True)}
+    index = {text: code for code, text in enumerate(folded)}
+    codes = [np.array([*map(index.__getitem__, part.spelled), -1])[part.codes] for part in parts]
+    readings = zip(*((part.solid, part.time, part.time_month_first) for part in parts), strict=True)
+    return Words(
+        np.concatenate(codes), list(folded), list(folded.values()), *map(np.concatenate, readings)
+    )

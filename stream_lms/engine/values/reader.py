@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from math import nan
@@ -17,15 +18,13 @@ from ...estimators.keyed import key_text
 from ..batches import Texts
 from ..job import Job
 from . import arrays, times
-from .cells import Cells, Column, Words, as_texts, column_of
+from .cells import MOST_CELLS, Cells, Column, Words, as_texts, column_of
 from .scalars import LONGEST_WORD, NESTED, TIMESTAMP, Cell, Word, as_json, fold, shared_scalars
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 DEEPEST, LONGEST_NAME = 16, 1024
-# Rows times fields in one `Cells`, so that rows with no field in common stay small.
-MOST_CELLS = 2**19
 _CONTAINERS = (dict, list, tuple)
 
 
@@ -58,6 +57,13 @@ class Reader:
         # Those of them that `row` reads at once. In the timed ones a number may be a time.
         self._ordinary: set[str] = set()
         self._timed: set[str] = set()
+        self._only_text: set[str] = set()
+
+    def with_texts(self, paths: Iterable[str]) -> Reader:
+        """A reader for messages whose schema says that these fields are text, as a postcode is."""
+        job, reader = self.job, copy.copy(self)
+        reader._only_text = {*paths} - {*self._roles, *job.types, *job.basis}
+        return reader
 
     def wanted(self, path: str) -> bool:
         if (wanted := self.met.get(path)) is not None:
@@ -209,13 +215,14 @@ class Reader:
             return column_of([self._untimed_cell(name, value) for value in distinct], codes)
         all_text = set(map(type, distinct)) == {str}
         read = self.scalars.__getitem__ if all_text else self.scalars.read
-        return column_of(list(map(read, distinct)), codes)
+        cells = list(map(read, distinct))
+        return column_of(list(map(_as_word, cells)) if name in self._only_text else cells, codes)
 
     def _add_times(self, name: str, numbers: Floats, words: dict[str, Words]) -> None:
         """Give a field's numbers their readings as times."""
         time = self.scalars.times_of(numbers, name, name in self.job.types)
         if (found := time == time).any():
-            known = words.get(name) or Words.of_timestamps(np.full(len(time), nan))
+            known = words.get(name) or Words.none(len(time))
             words[name] = replace(
                 known,
                 time=np.where(found, time, known.time),
@@ -267,6 +274,14 @@ class Reader:
                 if self.wanted(name)
             }
             yield self.from_columns(columns, rows)
+
+
+def _as_word(cell: Cell) -> Cell:
+    """Without its reading as a number. It is spelled as in a declared category."""
+    if isinstance(cell, Word):
+        return cell if cell.number != cell.number else Word(cell.text, cell.folded, True)
+    text = repr(cell).removesuffix(".0")
+    return cell if cell != cell else Word(text, text, True, only_text=True)
 
 
 def _texts(column: Any) -> Texts:
