@@ -88,11 +88,12 @@ def joined(parts: Sequence[Messages]) -> Messages:
     if len(parts) == 1:
         return parts[0]
     columns = zip(*((p.topic, p.partition, p.offset, p.timestamp) for p in parts), strict=True)
-    return Messages(
-        _joined_spans([part.keys for part in parts]),
-        _joined_spans([part.values for part in parts]),
-        *map(np.concatenate, columns),
-    )
+    topic, partition, offset, timestamp = map(np.concatenate, columns)
+    keys, values = _joined_spans([p.keys for p in parts]), _joined_spans([p.values for p in parts])
+    headers = None
+    if any(part.headers for part in parts):
+        headers = _joined_spans([part.headers or Spans.nulls(len(part)) for part in parts])
+    return Messages(keys, values, topic, partition, offset, timestamp, headers)
 
 
 def _joined_spans(parts: Sequence[Spans]) -> Spans:

@@ -18,6 +18,7 @@ from stream_lms.files.settings import build
 from ..broker.connection import Connection, ProduceOptions, RecordOptions
 from ..monitoring import logs
 from ..options import ConsumeOptions, RollbackOptions, ServeOptions, StateOptions
+from ..registry.options import RegistryOptions
 from .demo.run import DemoOptions
 from .parsing import Command, Values, misspelt_variables
 from .replay import ViewOptions
@@ -85,7 +86,12 @@ def demo(values: Values) -> Result:
 
 
 @command(
-    "file", show_summary, model=(Job,), file=(FileOptions,), replay=(ReplayOptions, ViewOptions)
+    "file",
+    show_summary,
+    model=(Job,),
+    file=(FileOptions,),
+    replay=(ReplayOptions, ViewOptions),
+    registry=(RegistryOptions,),
 )
 def replay(file: str, values: Values) -> Result:
     """Learn from a file or a recording.
@@ -95,17 +101,25 @@ def replay(file: str, values: Values) -> Result:
     from .replay import replay
 
     job, reading = build(Job, values), build(FileOptions, values)
-    return replay(file, job, reading, build(ReplayOptions, values), build(ViewOptions, values))
+    options, view = build(ReplayOptions, values), build(ViewOptions, values)
+    return replay(file, job, reading, options, view, build(RegistryOptions, values))
 
 
-@command(None, show_summary, model=(Job,), consumer=(ConsumeOptions,), kafka=(Connection,))
+@command(
+    None,
+    show_summary,
+    model=(Job,),
+    consumer=(ConsumeOptions,),
+    kafka=(Connection,),
+    registry=(RegistryOptions,),
+)
 def consume(values: Values) -> Result:
     """Learn from a Kafka topic, exactly once, until stopped."""
     job, connection = build(Job, values), build(Connection, values)
     options = build(ConsumeOptions, values)
     from ..runtime.consume import consume
 
-    return consume(job, connection, options)
+    return consume(job, connection, options, registry=build(RegistryOptions, values))
 
 
 @command("file", show_counts, producer=(ProduceOptions,), file=(FileOptions,), kafka=(Connection,))
@@ -117,13 +131,15 @@ def produce(file: str, values: Values) -> Result:
     return produce(file, connection, options, build(FileOptions, values))
 
 
-@command("file", show_counts, recorder=(RecordOptions,), kafka=(Connection,))
+@command(
+    "file", show_counts, recorder=(RecordOptions,), kafka=(Connection,), registry=(RegistryOptions,)
+)
 def record(file: str, values: Values) -> Result:
     """Save a topic to FILE, for replay."""
     connection, options = build(Connection, values), build(RecordOptions, values)
     from .record import record
 
-    return record(file, connection, options)
+    return record(file, connection, options, registry=build(RegistryOptions, values))
 
 
 @command("model", show_model)

@@ -11,6 +11,7 @@ from kafka import errors
 
 from stream_lms.engine.batches import Messages, Rows, Spans
 from stream_lms.engine.encoding import arrow_messages, json_messages
+from stream_lms.engine.formats.framed.frames import header_pairs
 from stream_lms.engine.job import MESSAGE_KEY
 from stream_lms.engine.values import as_texts
 from stream_lms.errors import UserError
@@ -45,7 +46,7 @@ def produce(
         with _sending(connection, options) as sender:
             try:
                 for batch, (values, keys) in itertools.chain(first, encoded):
-                    sender.send(options.topic, values, keys)
+                    sender.send(options.topic, values, keys, headers=_headers(batch))
                     counts["sent"] += len(batch.offset)
                     if isinstance(batch, Rows):
                         rejects.add(batch.rejects)
@@ -89,6 +90,16 @@ def _encoded(
     if key is None:
         return batch.values, batch.keys
     return batch.values, _spelled([_field(value, key) for value in batch.values])
+
+
+def _headers(batch: Rows | Messages) -> list[list[tuple[str, bytes]]] | None:
+    """A recording's, one of which may name the message's schema."""
+    if isinstance(batch, Rows) or batch.headers is None or (batch.headers.length < 0).all():
+        return None
+    return [
+        [(name.decode(errors="replace"), value or b"") for name, value in header_pairs(headers)]
+        for headers in batch.headers
+    ]
 
 
 def _column(rows: Rows, name: str) -> list[Any]:

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 from kafka import KafkaAdminClient, errors
@@ -15,6 +16,8 @@ from ..broker import clients, topics
 from ..broker.connection import Connection, RecordOptions
 from ..broker.source import Source, Starts
 from ..options import ConsumeOptions
+from ..registry.client import Registry
+from ..registry.options import RegistryOptions
 from ..signals import stop_on_signals
 
 log = logging.getLogger("stream_lms.record")
@@ -24,7 +27,12 @@ SURVEY_SECONDS = 5.0
 
 
 def record(
-    path: str, connection: Connection, options: RecordOptions, stop: threading.Event | None = None
+    path: str,
+    connection: Connection,
+    options: RecordOptions,
+    stop: threading.Event | None = None,
+    *,
+    registry: RegistryOptions | None = None,
 ) -> dict[str, Any]:
     """Record until the end, or until `stop` is set (without one, until SIGTERM or SIGINT)."""
     if options.label_topic == options.topic:
@@ -32,6 +40,7 @@ def record(
     reading = ConsumeOptions(
         topic=options.topic, label_topic=options.label_topic, until_end=options.until_end
     )
+    schemas = Registry(registry or RegistryOptions())
     with ExitStack() as resources:
         stop = stop or resources.enter_context(stop_on_signals())
         recorder = resources.enter_context(Recorder(path))
@@ -43,13 +52,15 @@ def record(
             surveyed = time.monotonic()
             while not stop.is_set() and (not options.until_end or any(source.lag().values())):
                 if messages := source.read(POLL_SECONDS):
-                    recorder.write(messages)
+                    recorder.write(schemas.attach(messages, partial(_give_up_on, stop)))
                 if not options.until_end and time.monotonic() - surveyed > SURVEY_SECONDS:
                     try:
                         _survey(admin, source, reading)
                     except errors.RetriableError as error:
                         log.warning("Waiting for the broker: %s", error)
                     surveyed = time.monotonic()
+        except InterruptedError:
+            log.warning("Stopped while waiting for the schema registry.")
         except errors.OffsetOutOfRangeError:
             raise UserError(
                 f"Records left the topic before they were read. {path} holds the "
@@ -58,6 +69,11 @@ def record(
         except errors.KafkaError as error:
             raise UserError(f"Stopped after {recorder.count:,} messages: {error}") from None
     return {"recorded": recorder.count}
+
+
+def _give_up_on(stop: threading.Event) -> None:
+    if stop.is_set():
+        raise InterruptedError
 
 
 def _survey(admin: KafkaAdminClient, source: Source, reading: ConsumeOptions) -> None:

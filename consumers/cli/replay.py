@@ -6,6 +6,7 @@ import logging
 import sys
 import time
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta, Struct
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from stream_lms.engine.engine import Engine
     from stream_lms.engine.job import Job
     from stream_lms.files.options import FileOptions, ReplayOptions
+
+    from ..registry.options import RegistryOptions
 
 log = logging.getLogger("stream_lms.replay")
 
@@ -32,13 +35,19 @@ class ViewOptions(Struct, frozen=True, kw_only=True):
 
 
 def replay(
-    path: str, job: Job, reading: FileOptions, options: ReplayOptions, view: ViewOptions
+    path: str,
+    job: Job,
+    reading: FileOptions,
+    options: ReplayOptions,
+    view: ViewOptions,
+    registry: RegistryOptions,
 ) -> dict[str, Any]:
     from stream_lms.engine.batches import Caution
     from stream_lms.files.outputs import check_outputs
     from stream_lms.files.replay import Watcher, play
 
     from ..monitoring.rejects import RejectLog
+    from ..registry.client import Registry
     from .terminal import progress_bar
 
     _spare_pandas()
@@ -67,8 +76,16 @@ def replay(
             health.heartbeat = time.time()
 
         watcher = Watcher(stack.enter_context(progress_bar("Replaying")), fed, waiting)
-        keep = {"keep_history": view.report is not None, "keep_predictions": False}
-        result = play(path, job, reading, options, watcher, **keep)
+        result = play(
+            path,
+            job,
+            reading,
+            options,
+            watcher,
+            keep_history=view.report is not None,
+            keep_predictions=False,
+            add_schemas=partial(Registry(registry).attach, waiting=waiting),
+        )
     if view.report is not None:
         from stream_lms.report import write_report
 

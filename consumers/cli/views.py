@@ -29,6 +29,7 @@ def show_summary(summary: Mapping[str, Any]) -> None:
     rows = [
         ("Learned", f"{summary['learned']:,} rows{_aside(notes)}"),
         ("Rejected", f"{summary['rejected']:,}{_aside(summary['rejected_by_reason'])}"),
+        *((f"Skipped {kind}", f"{count:,}") for kind, count in summary.get("skipped", {}).items()),
     ]
     if summary["unlabelled"]:
         rows.append(("Predicted", f"{summary['unlabelled']:,} events that came without a target"))

@@ -98,6 +98,7 @@ ENGINE = (
     Family("predictions", "counter", "predicted", "Events predicted."),
     Family("samples_unlabelled", "counter", "unlabelled", "Events that came without a target."),
     Family("samples_rejected", "counter", "rejected", "Messages or rows refused.", by="reason"),
+    Family("messages_skipped", "counter", "skipped", "Changes that hold no row.", by="kind"),
     Family("missing_values", "counter", "missing_values", "Feature values that were missing."),
     Family("spikes", "counter", "spikes", "Rows set aside as sensor faults."),
     Family("drifts", "counter", "drifts", "Drifts noticed."),

@@ -9,7 +9,7 @@ from typing import Any
 
 from kafka import errors
 
-from stream_lms.engine.job import Job
+from stream_lms.engine.job import MESSAGE_KEY, Job
 from stream_lms.engine.summary import summarise
 from stream_lms.errors import UserError
 
@@ -18,6 +18,8 @@ from ..broker.connection import Connection
 from ..broker.topics import MissingTopic
 from ..monitoring.health import Health
 from ..options import ConsumeOptions
+from ..registry.client import Registry
+from ..registry.options import RegistryOptions
 from ..signals import stop_on_signals
 from ..stores.state_dir import locked
 from .cadence import Allowance
@@ -47,12 +49,14 @@ def consume(
     connection: Connection,
     options: ConsumeOptions,
     *,
+    registry: RegistryOptions | None = None,
     health: Health | None = None,
     stop: threading.Event | None = None,
 ) -> dict[str, Any]:
     """Learn until `stop` is set (without one, until SIGTERM or SIGINT), and return the summary."""
     _check(job, options)
     health = health or Health()
+    schemas = Registry(registry or RegistryOptions(), keys=MESSAGE_KEY in (job.key, job.id))
     with ExitStack() as resources:
         stop = stop or resources.enter_context(stop_on_signals())
         if options.state_dir is not None:
@@ -64,13 +68,18 @@ def consume(
                 serve(health, options.metrics_host, options.metrics_port)
             )
             log.info("Serving metrics at http://%s:%d/metrics", options.metrics_host, port)
-        _persist(job, connection, options, health, stop)
+        _persist(job, connection, options, health, stop, schemas)
         health.phase = "stopping"
     return summarise(health.statuses)
 
 
 def _persist(
-    job: Job, connection: Connection, options: ConsumeOptions, health: Health, stop: threading.Event
+    job: Job,
+    connection: Connection,
+    options: ConsumeOptions,
+    health: Health,
+    stop: threading.Event,
+    registry: Registry,
 ) -> None:
     backoff, checkpoints, absences = FIRST_BACKOFF, 0, 0
     allowance = Allowance()
@@ -80,7 +89,9 @@ def _persist(
         try:
             with ExitStack() as resources:
                 try:
-                    Loop(job, connection, options, health, stop, allowance, resources).run()
+                    Loop(
+                        job, connection, options, health, stop, allowance, resources, registry
+                    ).run()
                     return
                 except Exception:
                     health.phase = "connecting"  # before the clients close, which can take a while

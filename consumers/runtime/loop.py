@@ -26,6 +26,7 @@ from ..monitoring.incidents import Incidents
 from ..monitoring.latency import Latencies
 from ..monitoring.rejects import RejectLog
 from ..options import ConsumeOptions
+from ..registry.client import Registry
 from ..stores.checkpoints import Origin
 from ..stores.outputs import PREDICTION_BYTES, Outputs
 from ..stores.shards import Shard
@@ -43,7 +44,7 @@ OUTAGE_SECONDS = 30  # a shorter one, such as a leader election, is sat out with
 
 
 class Stopped(Exception):
-    """A stop was asked for in the middle of a restore."""
+    """A stop was asked for in the middle of a restore, or of a wait for the schema registry."""
 
 
 class TopicsChanged(Exception):
@@ -60,7 +61,9 @@ class Loop:
         stop: threading.Event,
         allowance: cadence.Allowance,
         resources: ExitStack,
+        registry: Registry,
     ) -> None:
+        self._registry = registry
         self._options, self._health, self._stop = options, health, stop
         self._allowance = allowance
         self._admin = resources.enter_context(closing(clients.admin(connection)))
@@ -120,13 +123,25 @@ class Loop:
                     min(max(self._until_due(), 0), TURN_SECONDS), self._room()
                 )
                 if messages is not None:
-                    self._learn(messages)
+                    self._learn(self._with_schemas(messages))
                 for shard in self._shards.values():
                     shard.snapshot_if_due(self._offsets(shard))
                 if self._until_due() <= 0:
                     self._checkpoint()
         self._health.phase = "stopping"
         self._checkpoint(stopping=True)
+
+    def _with_schemas(self, messages: Messages) -> Messages:
+        """A stop during the wait commits nothing, so the messages are read again later."""
+        phase = self._health.phase
+
+        def waiting() -> None:
+            self._health.phase = "connecting"
+            self._pulse()
+
+        messages = self._registry.attach(messages, waiting)
+        self._health.phase = phase
+        return messages
 
     def _pulse(self) -> None:
         self._health.heartbeat = time.time()

@@ -25,6 +25,7 @@ MODEL = ModelStatus(
     diagnostics=Diagnostics(stage="II", case=2, step=0.25, noise=0.5, needs_basis=("a",)),
 )
 STATUS = Status(
+    skipped={"deletes": 1},
     learned=90,
     rejected={"undecodable": 3, "oversized": 0},
     baseline_squared_error={"mean": 400.0, "previous": 700.0},

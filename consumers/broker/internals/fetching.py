@@ -101,13 +101,13 @@ class WholeBatches(Fetcher.PartitionRecords):  # type: ignore[misc]
                 raise
         data = b"".join(bodies)
         table = np.array(batches, dtype=np.int64).reshape(-1, 5)
-        columns = np.empty((6, table[:, 1].sum()), dtype=np.int64)
+        columns = np.empty((8, table[:, 1].sum()), dtype=np.int64)
         count, good = _walk(np.frombuffer(data, np.uint8), table, self.fetch_offset, columns)
         if good < len(batches):
             self.next_fetch_offset = max(batches[good][2], self.fetch_offset)
             if self.next_fetch_offset == self.fetch_offset:
                 raise self._damaged("its records overrun their lengths")
-        offset, timestamp, key_start, key_length, start, length = columns[:, :count]
+        offset, timestamp, key_start, key_length, start, length, *headers = columns[:, :count]
         topic = LABELS if self.topic_partition.topic == self._label_topic else EVENTS
         return Messages(
             Spans(data, key_start, key_length),
@@ -116,6 +116,7 @@ class WholeBatches(Fetcher.PartitionRecords):  # type: ignore[misc]
             np.full(count, self.topic_partition.partition),
             offset,
             timestamp,
+            Spans(data, *headers) if (headers[1] > 0).any() else None,
         )
 
     def _visible_batches(
@@ -222,7 +223,10 @@ def _walk(data: NDArray[np.uint8], batches: Ints, wanted: int, out: Ints) -> tup
             out[1, row] = batches[batch, 3] + (0 if batches[batch, 4] else time_delta)
             out[2, row], out[3, row], at = _field(data, at, end)
             out[4, row], out[5, row], at = _field(data, at, end)
+            out[6, row], out[7, row] = at, end - at
             headers, at = _varint(data, at, end)
+            if headers == 0:
+                out[7, row] = -1
             while headers > 0 and at < end:
                 _start, name_length, at = _field(data, at, end)
                 at = _field(data, at, end)[2] if name_length >= 0 else end + 1
