@@ -185,14 +185,14 @@ class Evidence:
         for column in sparse:
             column.zero_in_gaps = True
         adopted = []
-        for name, candidate in list(schema.candidates.items()):
+        for candidate in list(schema.candidates.values()):
             if candidate.sightings >= RECURS:
-                del schema.candidates[name]
+                candidate.sightings = -PATIENCE  # should a limit refuse it, so as not to ask at once
                 patience = max(PATIENCE, 2 * (now - candidate.since))
                 adopted.append(self.adopt(candidate.field, candidate.kind, patience))
-        self.announce([column for column in adopted if column])
+        self.announce(new := [column for column in adopted if column])
         schema.due = min((column.due for column in schema.columns), default=now + PATIENCE)
-        return bool(idle or sparse or adopted)
+        return bool(idle or sparse or new)
 
     def _idle(self) -> Iterator[Column]:
         """A column goes if it had no value since the last look; the wait doubles with its age."""
