@@ -31,12 +31,13 @@ class Engine:
 
     _optional: Collection[str | None] = ()  # fields that new rows for a saved model may lack
 
-    def __init__(self, job: Job, start: Snapshot | None = None) -> None:
+    def __init__(self, job: Job, start: Snapshot | None = None, migrate: bool = False) -> None:
+        """With `migrate`, options that differ from those of `start` are applied, not refused."""
         if start is None:
             learner = Learner(Predictor(job, build(job)))
         else:
             start, waiting = merging.in_one_bank(start)
-            learner = exports.started(job, start, waiting)
+            learner = (migration.started if migrate else exports.started)(job, start, waiting)
             if "job" in start.meta:
                 saved = stored_job(start.meta)
                 self._optional = {saved.target, saved.weight, *saved.ignore}
@@ -177,9 +178,10 @@ class Engine:
             why = f" The first was rejected because {self._first_fault}." * bool(self._first_fault)
             raise UserError(f"No row had a number in {job.target!r}, so nothing was learned.{why}")
 
-    def status(self) -> Status:
+    def status(self, met_only: bool = False) -> Status:
+        """`met_only` counts a saved model's keys, and their waiting events, once they are met."""
         learner, tally, models = self.learner, self.learner.tally, self.learner.models
-        statuses, stages = models.statuses(learner.featurizer.shown())
+        statuses, stages = models.statuses(learner.featurizer.shown(), met_only)
         squared, mean, previous, absolute = tally.sums
         return Status(
             learned=tally.learned,
@@ -202,10 +204,10 @@ class Engine:
             drifts=tally.drifts,
             features=len(models.bank.positions),
             absent_fields=learner.featurizer.absent_fields(tally.lacking),
-            keys=len(models.keys.slots),
+            keys=sum(stages.values()) if self.job.key else 0,
             keys_evicted=models.evicted,
             stages=stages,
-            join_waiting=learner.join.waiting() if self.job.id else {},
+            join_waiting=learner.join.waiting(met_only) if self.job.id else {},
             join_outcomes=dict(learner.join.outcomes) if self.job.id else {},
             models=statuses,
         )

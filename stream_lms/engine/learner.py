@@ -217,7 +217,7 @@ class Learner:
         if len(cells):
             if view is None or view.cells is not cells:
                 view = self.featurizer.view(cells)
-            slots = self._admit(cells, bare, stamps, batch) if job.key else None
+            slots = self._admit(cells, bare, stamps) if job.key else None
             w = np.nan_to_num(cells.column(job.weight), nan=1.0) if job.weight else None
             if job.id:
                 self._run_joined(view, w, slots, bare, batch, served)
@@ -228,14 +228,18 @@ class Learner:
         if view is not None and len(cells):
             self.featurizer.count_rows(view, teaching, self.tally.lacking)
 
-    def _admit(self, cells: Cells, bare: Flags, stamps: Ints | None, batch: Batch) -> Ints:
-        slots, models, events = np.zeros(len(cells), np.int64), self.models, ~bare
+    def _admit(self, cells: Cells, bare: Flags, stamps: Ints | None) -> Ints:
+        slots, events = np.zeros(len(cells), np.int64), ~bare
         keys = _texts(cells, self.job.key)[events]
-        slots[events], new = models.admit(keys, None if stamps is None else stamps[events])
-        batch.new_keys += [str(models.keys.names[slot]) for slot in new.tolist()]
-        # A key that came with a saved model counts once it is met, so in one engine only.
-        self.tally.learned += int(models.learned[new].sum())
+        slots[events] = self.models.admit(keys, None if stamps is None else stamps[events])
         return slots
+
+    def _meet(self, slots: Ints | None, batch: Batch) -> None:
+        """A key that came with a saved model counts once it is met, so in one engine only."""
+        if slots is not None:
+            new = self.models.meet(slots)
+            batch.new_keys += [str(self.models.keys.names[slot]) for slot in new.tolist()]
+            self.tally.learned += int(self.models.learned[new].sum())
 
     def _run_labelled(
         self, view: View, w: Floats | None, slots: Ints | None, batch: Batch, first: Floats | None
@@ -243,6 +247,7 @@ class Learner:
         layout, y = self.featurizer.layout, view.cells.column(self.job.target)
         X = layout.encode(view, slots, learn=True)
         self.featurizer.fill_lags(X, y, slots, slice(None))
+        self._meet(slots, batch)
         outputs = self.models.run(layout, X, y, w, slots, len(Output))
         if first is not None:
             outputs[:, INTERVAL] = first[:, INTERVAL]
@@ -290,7 +295,10 @@ class Learner:
         tickets[here] = origins
         memos = rows[:, Held.MEMO : join.encoded].copy()
         X_used, y_used, w = X[used], y[used], rows[used, Held.WEIGHT]
-        slots = None if slots is None else every_slot[used]
+        if slots is not None:
+            named = np.column_stack([slots, every_slot * used])  # a label may name another key
+            self._meet(named[named > 0], batch)
+            slots = every_slot[used]
         outputs = self.models.run(
             layout, X_used, y_used, w, slots, len(Output), memos=memos, tickets=tickets[used]
         )

@@ -81,8 +81,12 @@ def test_partitions_with_different_text_restore_under_any_partitioning(model):
     again = [Engine(job(**options), start) for _ in range(4)]
     for label in streams[0][1]:
         again[label["id"] % 4].feed(messages([label]))
+    shares = [Engine.restore(None, stored(one)).status(met_only=True) for one in again]
+    assert [(s.keys, s.join_waiting["events"]) for s in shares] == [(1, 0), (0, 0)] * 2
+    again[1].feed(messages(streams[1][1][:1]))
+    assert again[1].status(met_only=True).join_waiting["events"] == 9
     last = Engine(job(**options), merged(again))
-    assert (last.status().keys, last.status().join_waiting["events"]) == (4, 20)
+    assert (last.status().keys, last.status().join_waiting["events"]) == (4, 19)
     last.feed(messages([*streams[0][1], *streams[1][1]]))
     assert (last.model.learned, last.status().join_waiting) == (4000, {"events": 0, "labels": 0})
 
@@ -138,3 +142,14 @@ def test_a_rollback_forgets_bad_labels_and_keeps_what_waits():
     assert (back.keys(), back.status().learned) == (learner.keys(), 880)
     back.feed(messages(due))
     assert (back.status().learned, back.model["new"].learned) == (900, 1)
+
+
+def test_a_run_can_start_from_a_file_and_migrate_at_once():
+    items, due = late(*orders(300, keys=1))
+    start = fed(items, id="id", forgetting=0.999).export(waiting=True)
+    asked = job(basis={"a": "poly:2"}, ignore=("b",))
+    learner = Engine(asked, start, migrate=True)
+    assert [n for n in learner.feed(messages(due)).notices if "Kept the 20 events" in n]
+    learner = Engine.restore(asked, stored(learner))
+    assert (learner.status().learned, learner.model.forgetting) == (300, 0.999)
+    assert ("a^2" in weights(learner), "b" in weights(learner)) == (True, False)

@@ -94,6 +94,7 @@ class Checkpoints:
             "said": list(learner.notices.said),
             "join": join.outcomes,
             "has_waited": join.has_waited,
+            "inherited": join.inherited,
             "slots": models.bank.slots,
             "clock": models.clock.tolist(),
             "swept": models.swept,
@@ -124,6 +125,7 @@ class Checkpoints:
         learner.tally, join = stored_as(Tally, totals["tally"]), learner.join
         learner.notices.said = dict.fromkeys(totals["said"])
         join.outcomes, join.has_waited = totals["join"], totals["has_waited"]
+        join.inherited = totals["inherited"]
         waiting = join.journal.replay(stored.pages, pages, totals["seals"][1])
         if stored.is_format_1:
             format1.restore_waiting(join, waiting, settings)

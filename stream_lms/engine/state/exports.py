@@ -72,7 +72,8 @@ def opened(job: Job, snapshot: Snapshot, estimator: LinearModel | None = None) -
 def started(asked: Job, snapshot: Snapshot, waiting: Sequence[Snapshot]) -> Learner:
     """A learner that goes on from a model file, with the events that were waiting."""
     meta, estimator = snapshot.meta, restore_bank(snapshot)
-    job = _inherit(asked, meta)
+    saved, job = inherit(asked, meta)
+    refuse_differences("the saved model's", {name: getattr(saved, name) for name in _BINDING}, job)
     for name, value in job.parameters().items():
         if name in estimator._mutable_attributes:
             setattr(estimator, name, value)
@@ -82,19 +83,19 @@ def started(asked: Job, snapshot: Snapshot, waiting: Sequence[Snapshot]) -> Lear
     learner.featurizer.conform()
     for part in waiting if job.id else ():
         learner.join.absorb(part, learner.featurizer.layout, same_model=True)
+    learner.join.disown()
     if not job.key:
         learner.tally.learned = estimator.learned
     return learner
 
 
-def _inherit(asked: Job, meta: Mapping[str, Any]) -> Job:
+def inherit(asked: Job, meta: Mapping[str, Any]) -> tuple[Job, Job]:
+    """The saved job, and the one asked for with what it takes from that."""
     saved, default = saved_job(meta, asked.target), Job(target="")
     if "job" not in meta:
         saved = msgspec.structs.replace(saved, types=asked.types)
     left_out = [name for name in _INHERITED if getattr(asked, name) == getattr(default, name)]
-    job = msgspec.structs.replace(asked, **{name: getattr(saved, name) for name in left_out})
-    refuse_differences("the saved model's", {name: getattr(saved, name) for name in _BINDING}, job)
-    return job
+    return saved, msgspec.structs.replace(asked, **{n: getattr(saved, n) for n in left_out})
 
 
 def joined_shards(shards: Sequence[Snapshot]) -> Snapshot:

@@ -49,7 +49,7 @@ def _columns(name: str, field: Mapping[str, Any]) -> Iterator[Number | Time | Ca
 def totals_of(totals: Mapping[str, Any]) -> dict[str, Any]:
     slots, time, _, evicted = totals["models"]
     models = {"slots": slots, "clock": [time, time, 0, 0], "swept": time, "evicted": evicted}
-    return {"has_waited": True, **totals, **models}
+    return {"has_waited": True, "inherited": 0, **totals, **models}
 
 
 def restore_waiting(join: Join, pages: Iterable[Snapshot], settings: Mapping[str, Any]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from hashlib import sha256
+from itertools import takewhile
 from math import nan
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from ...arrays import Flags, Floats, Ints
 from ...estimators.bank import hashable
 from ...snapshots import Snapshot
 from ..batches import Texts
-from .models import Models
+from .models import Models, Note
 from .pages import Journal, Pages, grown
 
 if TYPE_CHECKING:
@@ -67,10 +68,20 @@ class Join:
         self._order: list[int] = []
         self._free: list[int] = []
         self._turn = self._early_labels = 0
+        self.inherited = 0  # records up to this turn came with a saved model
         self.has_waited = False  # some event has come without its target
 
-    def waiting(self) -> dict[str, int]:
-        return {"events": len(self._waiting) - self._early_labels, "labels": self._early_labels}
+    def waiting(self, met_only: bool = False) -> dict[str, int]:
+        """`met_only` leaves out what came with a saved model, but for the events of keys met."""
+        events, labels = len(self._waiting) - self._early_labels, self._early_labels
+        if met_only:
+            oldest = takewhile(lambda r: self._order[r] <= self.inherited, self._waiting.values())
+            records = _ints(oldest)
+            came = _events_among(records, [self._holds[record] for record in records.tolist()])
+            slots = self.rows[came, Held.SLOT].astype(np.int64)
+            events -= int(np.count_nonzero((slots < 0) | (self.models.notes[slots, Note.MET] == 0)))
+            labels -= len(records) - len(came)
+        return {"events": events, "labels": labels}
 
     def follow(self, layout: Layout, added: dict[str, float], freed: list[int]) -> None:
         """Bring the waiting rows to a new layout."""
@@ -270,6 +281,10 @@ class Join:
             order = (self._turn + 1 + np.arange(len(records))).tolist()
             self.restore([Snapshot(meta | {"order": order}, {"records": records, "rows": rows})])
             self.journal.touch(records)
+
+    def disown(self) -> None:
+        """All that waits so far came with a saved model, which other engines may start from too."""
+        self.inherited = self._turn
 
 
 def _columns(layout: Layout) -> tuple[list[Any], list[str]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -14,6 +15,7 @@ from ...snapshots import Snapshot
 from ..hints import listing
 from ..job import LIMITS, MODEL_PARAMETERS, Job, flag
 from ..learner import Learner
+from . import exports
 from .exports import export, opened
 from .models import Note, build
 from .pages import grown
@@ -64,6 +66,18 @@ def migrated(old: Learner, before: Job, asked: Job) -> tuple[Learner, list[str]]
         verb = "Dropped" if "id" in changes else "Kept"
         said.append(f"{verb} the {waiting:,} events and labels that wait for each other.")
     return new, said
+
+
+def started(asked: Job, snapshot: Snapshot, waiting: Sequence[Snapshot]) -> Learner:
+    """`exports.started`, and then the options that were asked for. Notices say what was kept."""
+    saved, job = exports.inherit(asked, snapshot.meta)
+    if job.model == saved.model:
+        job = msgspec.structs.replace(job, **saved.parameters() | job.parameters())
+    learner, said = migrated(exports.started(saved, snapshot, waiting), saved, job)
+    learner.join.disown()
+    for sentence in said:
+        learner.notices.say("migrated " + sentence, sentence)
+    return learner
 
 
 def _refitted(old: LinearModel, job: Job, changes: dict[str, Any]) -> LinearModel:

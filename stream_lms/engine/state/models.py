@@ -111,18 +111,22 @@ class Models:
     def slot_for(self, key: str | None) -> int:
         return SHARED if key is None else self.keys.slots.get(key) or self.keys.add(key)
 
-    def admit(self, keys: Texts, stamps: Ints | None) -> tuple[Ints, Ints]:
-        """Each row's slot, and the slots that are met here for the first time."""
+    def admit(self, keys: Texts, stamps: Ints | None) -> Ints:
+        """Each event's slot. The keys have been checked against the limits."""
         slots = self.keys.find(keys.tolist())
         for row in np.flatnonzero(slots == SHARED).tolist():
             slots[row] = self.slot_for(keys[row])
         self.notes = grown(self.notes, self.bank.slots)
+        self.notes[slots, Note.LAST_EVENT] = self.swept if stamps is None else stamps
+        self.journal.touch(slots)
+        return slots
+
+    def meet(self, slots: Ints) -> Ints:
+        """Gives those that this engine has a row for, for the first time."""
         unmet = slots[self.notes[slots, Note.MET] == 0]
         new = np.array(list(dict.fromkeys(unmet.tolist())), np.int64)
         self.notes[new, Note.MET] = 1
-        self.notes[slots, Note.LAST_EVENT] = self.swept if stamps is None else stamps
-        self.journal.touch(slots)
-        return slots, new
+        return new
 
     def run(
         self,
@@ -240,12 +244,16 @@ class Models:
             names[records] = page.meta["keys"]
         self.keys.fill(names.tolist())
 
-    def statuses(self, shown: list[Hashable]) -> tuple[tuple[ModelStatus, ...], dict[str, int]]:
+    def statuses(
+        self, shown: list[Hashable], met_only: bool
+    ) -> tuple[tuple[ModelStatus, ...], dict[str, int]]:
         """The single model or the busiest keys' ones, and how many models are in each stage."""
         if not self.job.key:
             status = self._status(SHARED, shown)
             return (status,), {stage: int(stage == status.diagnostics.stage) for stage in STAGES}
         live = np.fromiter(self.keys.slots.values(), np.int64)
+        if met_only:
+            live = live[self.notes[live, Note.MET] > 0]
         learned = self.learned[live]
         least = np.partition(learned, -BUSIEST)[-BUSIEST] if len(live) > BUSIEST else 0
         ahead = learned >= max(least, 1)
