@@ -7,7 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..basis.stored import PIPELINE
 from ..errors import UserError
+from ..estimators.base import LinearModel
 from ..snapshots import Snapshot
 from . import hints
 from .batches import SKIPS, Messages, Outcome, Predictions, Reject, Rows
@@ -15,6 +17,7 @@ from .formats import Decoder
 from .job import MESSAGE_KEY, Job
 from .learner import Batch, Learner
 from .predictor import Predictor
+from .ranking import ranked
 from .state import exports, merging, migration
 from .state.checkpoints import Checkpoints
 from .state.models import Note, build
@@ -31,10 +34,17 @@ class Engine:
 
     _optional: Collection[str | None] = ()  # fields that new rows for a saved model may lack
 
-    def __init__(self, job: Job, start: Snapshot | None = None, migrate: bool = False) -> None:
-        """With `migrate`, options that differ from those of `start` are applied, not refused."""
-        if start is None:
-            learner = Learner(Predictor(job, build(job)))
+    def __init__(
+        self, job: Job, start: Snapshot | LinearModel | None = None, migrate: bool = False
+    ) -> None:
+        """`start` is a saved model, or an estimator that has learned nothing.
+
+        With `migrate`, options that differ from a saved model's are applied, not refused.
+        """
+        if not isinstance(start, Snapshot):
+            learner = Learner(Predictor(job, start or build(job)))
+        elif start.meta.get("kind") == PIPELINE:
+            raise UserError("A run cannot go on from a saved pipeline: give the run --basis.")
         else:
             start, waiting = merging.in_one_bank(start)
             learner = (migration.started if migrate else exports.started)(job, start, waiting)
@@ -180,6 +190,10 @@ class Engine:
 
     def status(self, met_only: bool = False) -> Status:
         """`met_only` counts a saved model's keys, and their waiting events, once they are met."""
+        return ranked(self.brief_status(met_only), self.learner.predictor)
+
+    def brief_status(self, met_only: bool = False) -> Status:
+        """Without effects and the worst keys."""
         learner, tally, models = self.learner, self.learner.tally, self.learner.models
         statuses, stages = models.statuses(learner.featurizer.shown(), met_only)
         squared, mean, previous, absolute = tally.sums

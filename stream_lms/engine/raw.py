@@ -14,6 +14,7 @@ from ..arrays import Floats
 from ..errors import UserError
 from ..estimators.base import Features, LinearModel
 from ..estimators.frames import Table, check_weights, number, numbers
+from ..estimators.insight.worst_keys import KeyScore, worst_keys
 from ..estimators.keyed import KeyedRegressor, Routing
 from ..estimators.keys import SHARED, key_text
 from ..kernels.core import LARGEST
@@ -22,6 +23,7 @@ from .batches import Messages
 from .job import Job
 from .learner import Batch, Learner
 from .predictor import Predictor, holder_of
+from .ranking import field_effects
 from .state.exports import export, joined_shards, opened, shards_of
 from .state.stored import stored_job
 from .values import Cells
@@ -111,6 +113,11 @@ class RawRegressor(Routing):
     def terms(self) -> dict[str, float]:
         """Those that the model chose itself, with the target under its own name."""
         return self._shards[0].models.terms_of(self.estimator)
+
+    @property
+    def effects(self) -> dict[Any, float]:
+        """How much each field and term moves the prediction, largest first."""
+        return field_effects(self._shards[0], SHARED)
 
     def _shard_of(self, x: Features) -> Predictor:
         return self._only or holder_of(self._shards, self._shards[0].key_of(x))
@@ -226,6 +233,10 @@ class KeyedRawRegressor(RawRegressor, KeyedRegressor):
     @property
     def shared(self) -> LinearModel:
         return self.estimator.at(SHARED)
+
+    @property
+    def worst_keys(self) -> list[KeyScore]:
+        return worst_keys(shard.models.keys for shard in self._shards)
 
     def __contains__(self, key: Any) -> bool:
         return any(key_text(key) in shard.models.keys.slots for shard in self._shards)

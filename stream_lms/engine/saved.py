@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import snapshots
+from ..basis.stored import PIPELINE, restore_pipeline
 from ..estimators.base import restore
 from ..estimators.keyed import restore_keyed
 from ..snapshots import Snapshot, StrPath
@@ -28,6 +29,8 @@ def load(path: StrPath) -> Any:
 
 
 def opened(snapshot: Snapshot) -> Any:
+    if snapshot.meta.get("kind") == PIPELINE:
+        return restore_pipeline(snapshot, opened)
     meta = exports.shards_of(snapshot)[0].meta
     if "job" not in meta:
         return restore_keyed(snapshot) if "keyed" in meta else restore(snapshot)

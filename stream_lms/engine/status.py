@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ..estimators.diagnostics import Diagnostics
+    from ..estimators.insight.worst_keys import KeyScore
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,8 @@ class ModelStatus:
     intercept: float
     diagnostics: Diagnostics
     terms: dict[str, float] = field(default_factory=dict)  # those that the model chose itself
+    effects: dict[str, float] = field(default_factory=dict)  # by field and term, largest first
+    score: KeyScore | None = None  # a key's, against its baselines
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +55,8 @@ class Status:
     join_waiting: dict[str, int] = field(default_factory=dict)  # "events", "labels"
     join_outcomes: dict[str, int] = field(default_factory=dict)  # "joined", "expired", ...
     models: tuple[ModelStatus, ...] = ()  # the single model, or the few busiest keys
+    worst: tuple[ModelStatus, ...] = ()  # the few keys that compare worst with their baselines
+    shared: ModelStatus | None = None  # the model of all keys together
     partition: int | None = None  # set by the consumer under --scale-out
 
     @property

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from ..estimators.insight.worst_keys import worst_first
 from .status import Status
 
 
@@ -53,11 +54,15 @@ def summarise(statuses: Sequence[Status]) -> dict[str, Any]:
             "weights": model.weights,
             "terms": model.terms,
             "intercept": model.intercept,
+            "effects": model.effects,
             "diagnostics": asdict(model.diagnostics),
         }
     else:
         summary |= {name: total(name) for name in ("keys", "keys_evicted")}
         summary["stages"] = totals("stages")
+        summary["effects"] = next((s.shared.effects for s in statuses if s.shared), {})
+        scores = [model.score for status in statuses for model in status.worst if model.score]
+        summary["worst_keys"] = tuple(map(asdict, worst_first(scores)))
     return {name: _finite(value) for name, value in summary.items()}
 
 

@@ -20,6 +20,8 @@ from .adaptive import AdaptiveRegressor
 from .bank import hashable
 from .base import Features, LinearModel
 from .frames import Table, check_weights, number, numbers
+from .insight.display import Explorable
+from .insight.worst_keys import KeyScore, worst_keys
 from .keys import SHARED, Keys, key_text, restore_bank
 from .uncertainty import Uncertainty
 
@@ -28,7 +30,7 @@ __all__ = ["KeyedRegressor", "Routing", "key_text", "restore_keyed"]
 _NOT_PLAIN = (KeyError, TypeError, OverflowError, struct.error)
 
 
-class Routing(base.Regressor):
+class Routing(Explorable, base.Regressor):
     """A regressor that hands each row on to a linear model."""
 
     @abstractmethod
@@ -151,6 +153,16 @@ class KeyedRegressor(Routing):
     @property
     def intercept(self) -> float:
         return self._learned_shared().intercept
+
+    @property
+    def effects(self) -> dict[Any, float]:
+        """Those of `shared`."""
+        return self.shared.effects
+
+    @property
+    def worst_keys(self) -> list[KeyScore]:
+        """The few keys that compare worst with their own baselines, worst first."""
+        return worst_keys([self._keys])
 
     def __getitem__(self, key: Any) -> LinearModel:
         """A key's model, live: its `weights`, `intercept`, `diagnostics` and the rest."""

@@ -187,7 +187,9 @@ class Evidence:
         adopted = []
         for candidate in list(schema.candidates.values()):
             if candidate.sightings >= RECURS:
-                candidate.sightings = -PATIENCE  # should a limit refuse it, so as not to ask at once
+                candidate.sightings = (
+                    -PATIENCE
+                )  # should a limit refuse it, so as not to ask at once
                 patience = max(PATIENCE, 2 * (now - candidate.since))
                 adopted.append(self.adopt(candidate.field, candidate.kind, patience))
         self.announce(new := [column for column in adopted if column])

@@ -249,7 +249,7 @@ class Models:
     ) -> tuple[tuple[ModelStatus, ...], dict[str, int]]:
         """The single model or the busiest keys' ones, and how many models are in each stage."""
         if not self.job.key:
-            status = self._status(SHARED, shown)
+            status = self.status_of(SHARED, shown)
             return (status,), {stage: int(stage == status.diagnostics.stage) for stage in STAGES}
         live = np.fromiter(self.keys.slots.values(), np.int64)
         if met_only:
@@ -262,12 +262,12 @@ class Models:
         levels = self.bank.field("Progress.stage")[live] if diagnosed else 0 * live
         counts = np.bincount(levels.astype(np.int64), minlength=len(STAGES))
         stages = dict(zip(STAGES, counts.tolist(), strict=True))
-        return tuple(self._status(slot, shown) for slot in busiest.tolist()), stages
+        return tuple(self.status_of(slot, shown) for slot in busiest.tolist()), stages
 
     def terms_of(self, model: LinearModel) -> dict[str, float]:
         return model.named_terms(self.job.target) if isinstance(model, AdaptiveRegressor) else {}
 
-    def _status(self, slot: int, shown: list[Hashable]) -> ModelStatus:
+    def status_of(self, slot: int, shown: list[Hashable]) -> ModelStatus:
         model, key = self.estimator.at(slot), self.keys.names[slot]
         weights = dict(zip(map(str, shown), model.weights_of(shown), strict=True))
         terms = self.terms_of(model)
