@@ -131,7 +131,8 @@ def growth():
 def main(path=None):
     growth()
     rows = list(real_flights(path) if path else made_up_flights())
-    models = {"loaded model": loaded(rows), "River": river_pipeline()}
+    models = {"loaded model": loaded(rows), "without terms": loaded(rows, max_terms=0)}
+    models["River"] = river_pipeline()
     print("predict_one and learn_one, µs a row:", microseconds_a_row(models, rows))
     for planes in (100, 100_000):
         rows = list(made_up_flights(400_000, planes))

@@ -155,7 +155,8 @@ class Time(Column, tag="time"):
         if second > 0 and not self.day:
             self.day = self._add("day", 0.0)
         if 0 < weekday < NO_WEEKDAY and not self.week:
-            self.week = self._add("week", 0.0 if self.first is None else nan)
+            doubted = self.first is not None and name not in self.model.date_orders
+            self.week = self._add("week", nan if doubted else 0.0)
 
     def _add(self, period: str, so_far: float) -> list[str]:
         waves = (f"{wave}{k}" for k in range(1, HARMONICS + 1) for wave in ("sin", "cos"))
