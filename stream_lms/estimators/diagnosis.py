@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable
 from dataclasses import replace
 from math import nan
 from typing import Literal
@@ -16,8 +16,10 @@ from ..kernels.monitoring.stages import Progress, Stage
 from ..kernels.rules.givens import REPLAYED, Factors
 from ..kernels.tuning.drift import Drift
 from ..kernels.tuning.ridge import Ridge
+from ..kernels.tuning.rivals import Race
 from ..kernels.tuning.sensitivity import Evidence
 from ..kernels.tuning.step_size import Control
+from .advice import CommandLine, Python, advise, better_step
 from .bank import Bank
 from .diagnostics import Diagnostics
 from .fit import Fit
@@ -25,10 +27,13 @@ from .fit import Fit
 _STAGES: tuple[Literal["I", "II", "III"], ...] = ("I", "II", "III")
 _SIGNIFICANT = 25.0  # a χ² that a right model reaches about four times in a million
 _NOTICEABLE = 0.02  # of the loss
+_CURVED = 0.05  # of the loss: less, and a basis often costs more than it brings
+_JUST_DRIFTED = "The stream has just drifted, and it is too soon to judge the new fit."
 
 
-def diagnose(bank: Bank, slot: int) -> Diagnostics:
-    settings = bank.settings
+def diagnose(bank: Bank, slot: int, fields: Container[Hashable] | None = None) -> Diagnostics:
+    """With `fields`, the advice is for the command line, where only those can take a basis."""
+    settings, words = bank.settings, Python() if fields is None else CommandLine()
     evidence, progress = bank.section(Evidence, slot), bank.section(Progress, slot)
     drift = bank.section(Drift, slot)
     known = Diagnostics(
@@ -38,7 +43,7 @@ def diagnose(bank: Bank, slot: int) -> Diagnostics:
         l2=_ridge(bank, slot),
     )
     if not settings["diagnose"]:
-        return replace(known, advice="Diagnostics are off: set diagnose=True.")
+        return replace(known, advice=f"Diagnostics are off: set {words.setting('diagnose', True)}")
     scores = bank.section(Scores, slot)
     if not scores.rows:
         return known
@@ -52,7 +57,8 @@ def diagnose(bank: Bank, slot: int) -> Diagnostics:
         return replace(known, advice=_JUST_DRIFTED) if drift.count else known
 
     bias, variance, noise = _loss_parts(bank, slot)
-    mean_is_zero, needs_basis = _check_residuals(bank, slot) if bias < noise else (True, ())
+    mean_is_zero, curved = _check_residuals(bank, slot) if bias < noise else (True, ())
+    needs_basis = tuple(name for name in curved if _can_take_basis(name, bank, fields))
     found = replace(
         known,
         stage=_STAGES[int(progress.stage)],
@@ -66,11 +72,20 @@ def diagnose(bank: Bank, slot: int) -> Diagnostics:
         residual_mean_is_zero=mean_is_zero,
         needs_basis=needs_basis,
     )
+    step = found.step
     if settings.get("step"):
-        found = replace(found, suggested_step=_better_step(found, evidence.reach))
-    else:
-        found = replace(found, suggested_step=found.step)
-    return replace(found, advice=_advise(found, settings))
+        step = better_step(found, evidence.reach, bank.section(Race, slot), progress.persistence)
+    found = replace(found, suggested_step=step)
+    return replace(found, advice=advise(found, settings, bool(progress.resting), words))
+
+
+def _can_take_basis(name: Hashable, bank: Bank, fields: Container[Hashable] | None) -> bool:
+    """A model with terms finds its own. A power, or a feature that has some, would need no more."""
+    if bank.settings.get("max_terms"):
+        return False
+    if fields is not None:
+        return name in fields
+    return f"{str(name).partition('^')[0]}^2" not in bank.positions
 
 
 def _step(bank: Bank, slot: int) -> float:
@@ -105,6 +120,9 @@ def _loss_parts(bank: Bank, slot: int) -> tuple[float, float, float]:
     is_fresh = has_drifted and bank.section(Evidence, slot).age < 2 * MEMORY
     if settings.get("loss") or scores.delay or is_fresh:
         noise = max(scores.loss - bias - variance, min(noise / 2, scores.loss))
+    if bank.field("Terms.share")[slot]:  # all three are of the forecast without terms
+        explained = max(bias + variance + noise - scores.loss, 0.0) / (bias + variance + noise)
+        return bias * (1 - explained), variance * (1 - explained), noise * (1 - explained)
     return bias, variance, noise
 
 
@@ -139,7 +157,7 @@ def _check_residuals(bank: Bank, slot: int) -> tuple[bool, tuple[Hashable, ...]]
         return True, ()
     power = sums.power + TINY_SQUARE
     # Errors that persist from row to row are fewer independent ones.
-    persistence = min(max((sums.persistence - sums.mean**2) / power, 0.0), 0.999)
+    persistence = min(max(bank.section(Progress, slot).persistence, 0.0), 0.999)
     samples = min(sums.samples, 2 * residuals.MEMORY) * (1 - persistence) / (1 + persistence)
     share = sums.mean**2 / power
     is_over = sums.recent_mean**2 < _NOTICEABLE * bank.section(Evidence, slot).loss
@@ -161,60 +179,6 @@ def _check_residuals(bank: Bank, slot: int) -> tuple[bool, tuple[Hashable, ...]]
     uneven_noise = np.maximum(
         sums.tails[features] * (1 - share) / (power * moments[4] + TINY_SQUARE), 1.0
     )
-    found = (share > _NOTICEABLE) & (share * samples > _SIGNIFICANT * uneven_noise)
+    found = (share > _CURVED) & (share * samples > _SIGNIFICANT * uneven_noise)
     ranked = sorted(np.flatnonzero(found), key=lambda i: -share[i])
     return mean_is_zero, tuple(bank.block[i] for i in ranked)
-
-
-def _better_step(found: Diagnostics, reach: float) -> float:
-    """`η(1 + ρ)/2` lowers the loss fastest from here, up to a step that removes half an error."""
-    if found.case == 2:
-        return found.step
-    return found.step * min((1 + found.rho) / 2, max(0.5 / reach, 1.0))
-
-
-_JUST_DRIFTED = "The stream has just drifted, and it is too soon to judge the new fit."
-
-
-def _advise(found: Diagnostics, settings: Mapping[str, float]) -> str:
-    if found.stage == "III" and settings.get("early_stop"):
-        return "The model has settled and stopped learning; it will wake on drift."
-    if found.stage != "I" and found.needs_basis:
-        return f"The errors curve with {found.needs_basis[0]!r}: give it a basis, such as poly:3."
-    if not found.residual_mean_is_zero and not settings["fit_intercept"]:
-        return "The errors do not average to zero: set fit_intercept=True."
-    if found.case == 2:
-        if not settings["scale"]:
-            return "The error left lies in slow directions: set scale=True, or add momentum."
-        return "The error left lies in slow directions: add momentum, or use RLSRegressor."
-    if settings.get("step"):
-        return _advise_fixed_step(found)
-    lags = found.bias_squared > max(4 * found.variance, 0.1 * found.noise)
-    if lags and settings["rule"] == Rule.RLS and not settings["penalised"]:
-        return "The fit lags behind the stream: lower forgetting, or use AdaptiveRegressor."
-    if found.stage == "I":
-        return "The model is still approaching the optimum, with its step wide open: let it run."
-    if (
-        found.variance > 0.25 * found.noise
-        and settings["rule"] == Rule.RLS
-        and found.stage == "III"
-    ):
-        return "A short memory adds much to the loss: lengthen it, unless the stream drifts."
-    if found.stage == "II":
-        return "The model is near the optimum, and shrinks its step as far as the stream allows."
-    if found.bias_squared > 0.1 * found.noise and settings.get("penalised"):
-        return "The model has settled, and its penalty adds bias: a weaker one would fit closer."
-    return "The model has settled: what is left is noise that these features cannot explain."
-
-
-def _advise_fixed_step(found: Diagnostics) -> str:
-    step, ratio = f"{found.suggested_step:.3g}", found.suggested_step / found.step
-    if found.stage == "III":
-        return f"The weights are crossing the optimum: lower the step to {step}, or stop."
-    if found.stage == "I":
-        if ratio > 1.1:
-            return f"Progress is steady, and a larger step would be faster: try {step}."
-        return f"Progress is steady, and the step is as large as pays: keep {step}."
-    if ratio > 1:
-        return f"The weights are nearing the optimum: a step up to {step} pays, but not for long."
-    return f"The weights are rambling round the optimum: lower the step to {step}."

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from math import nan
 from typing import Literal
 
+from .insight.display import diagnostics_text
+
 
 @dataclass(frozen=True, slots=True)
 class Diagnostics:
@@ -33,3 +35,6 @@ class Diagnostics:
     residual_mean_is_zero: bool = True
     needs_basis: tuple[Hashable, ...] = ()
     l2: float = nan  # the ridge strength in use
+
+    def __repr__(self) -> str:
+        return diagnostics_text(self)

@@ -26,7 +26,7 @@ from .jit.lanes import Vector, copy, dot, fill, larger, root, smaller
 from .jit.state import Model
 from .monitoring.intervals import calibrate, error_variance, margins, note_interval
 from .monitoring.scores import note_baselines, score, scores_of
-from .monitoring.stages import is_resting, observe, progress_of, restart_stages
+from .monitoring.stages import is_resting, observe, progress_of, race, restart_stages
 from .rules.ensemble import learn_ensemble, note_terms
 from .rules.givens import leverage
 from .rules.lms import learn_gradient
@@ -35,6 +35,7 @@ from .rules.rls import learn_rls, predict_rls
 from .rules.terms import asks_for_search, correction, learn_terms, terms_of
 from .tuning.drift import drift_of, has_drifted
 from .tuning.ridge import ridge_of, tune_ridge
+from .tuning.rivals import note_rivals, rivals_of
 from .tuning.sensitivity import evidence_of, follow, sensitivity_of
 from .tuning.step_size import note_sensitivities, steer, step_settings_of
 
@@ -148,6 +149,8 @@ def _note(model: Model, forecast: float, added: float, memo: Vector) -> None:
     memo[Memo.PREDICTION.value], memo[Memo.ORIGIN.value] = prediction, core_of(model).target_origin
     note_baselines(model, memo)
     note_interval(model, memo)
+    if rivals_of(model).active:
+        note_rivals(model, memo)
     if row_of(model).rule == Rule.ENSEMBLE.value:
         note_terms(model, memo)
     elif step_settings_of(model).auto_step:
@@ -293,6 +296,8 @@ def _watch(
         if scores_of(model).delay:
             felt = bounded(slope(model, missed) / curvature(model, missed))
         steer(model, influence, felt, served)
+    if rivals_of(model).active:
+        race(model, missed, served)
     if row_of(model).diagnose:
         observe(model, fitted + influence, influence, shift)
     if has_drifted(model, influence, guess):

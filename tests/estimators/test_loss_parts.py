@@ -28,6 +28,10 @@ def test_the_parts_agree_with_many_simulated_runs(template, first_row):
     errors, said = np.zeros((runs, 4, 9)), np.zeros((runs, 4, 3))
     for run in range(runs):
         model = template.clone()
+        if getattr(
+            model, "scale", False
+        ):  # it starts from its first target, so runs must share that
+            model.learn_many(np.zeros((1, 8)), np.zeros(1))
         for check, rows in enumerate(first_row * np.array([1, 1, 2, 4])):
             X = rng.standard_normal((rows, 8))
             model.learn_many(X, X @ optimum + rng.standard_normal(rows))
@@ -78,9 +82,13 @@ class TestResiduals:
     )
     def test_a_missing_power_is_named(self, kind, seed, curve):
         X, clean, noise = mixed_features(5000, seed)
-        found = watch(make(kind), X, clean + noise + curve(X[:, 1]), every=5000)[-1]
-        assert found.needs_basis == (1,)
-        assert "basis" in found.advice
+        model = make(kind)
+        found = watch(model, X, clean + noise + curve(X[:, 1]), every=5000)[-1]
+        if kind == "AdaptiveRegressor":  # it adds the curve itself
+            assert found.needs_basis == () and any("x[1]" in name for name in model.terms)
+        else:
+            assert found.needs_basis == (1,)
+            assert found.advice.endswith("Polynomial(3, on=[1]) | model")
 
 
 @pytest.mark.parametrize("build", [LMSRegressor, RLSRegressor])

@@ -80,7 +80,7 @@ def test_rls_that_never_forgets_is_told_so_after_a_drift():
     X, clean, noise = flipping()
     found = watch(RLSRegressor(), X, clean + noise, every=1000)[4]
     assert found.stage == "I"
-    assert "lower forgetting" in found.advice
+    assert "AdaptiveRegressor()" in found.advice
 
 
 @every_kind

@@ -3,18 +3,22 @@
 `ρ` is the loss that more rows will still remove, over the loss that the step itself adds. For a
 fixed step that is bias² over the variance at which the step settles. A learner that shrinks its
 own step has no such floor, so it is held to `TOLERANCE`, and its passing variance counts in `ρ`.
+
+All that takes the optimum to stand still. Where it says stage III and the rivals show that a
+smaller step does worse, the optimum is moving, and the step is balancing a lag: stage II.
 """
 
 from __future__ import annotations
 
 from enum import IntEnum
 
-from ..core import Rule, core_of, recency, row_of, unknowns
+from ..core import TINY_SQUARE, Rule, core_of, recency, row_of, unknowns
 from ..inputs.scaling import whitening_of
 from ..jit import inlined, kernel
-from ..jit.lanes import larger, root, smaller, where
+from ..jit.lanes import Vector, fill, larger, root, smaller, where
 from ..jit.state import Model, section
 from ..rules.givens import factors_of
+from ..tuning.rivals import FASTER, MODEL, MOVING, SLOWER, add_evidence, race_of, score_rivals
 from ..tuning.sensitivity import MEMORY, PROBE_STEP, evidence_of
 from ..tuning.step_size import step_settings_of
 from .bias import distances, refit, replay_of, replay_row, replayed_bias, time_constant
@@ -26,6 +30,9 @@ HYSTERESIS = 1.25
 TOLERANCE = 0.04  # of the noise; with RHO_LOW, stage III is within 1% of it
 TRACKING = 0.2  # of the noise: the standing variance that counts in full
 FEWEST_UNKNOWNS = 8.0  # a model that tunes itself has more to learn than its weights
+MOVES, NO_SIGN, TRIED = 2.0, 1.0, 10.0  # standard errors, and judgements before a rest
+PERSISTENT = 0.5  # a correlation of successive errors that a still optimum does not give
+COSTLY = 0.01  # of the loss: what a rest may cost
 PERIOD, LONG_PERIOD, YOUTH = 10, 50, 500.0  # rows between judgements, before and after youth
 
 
@@ -44,6 +51,11 @@ class Progress:
     stage: float
     misaligned: float
     judged: float  # whether there were enough rows since the start or the last drift
+    looks_settled: float  # whether, in theory, half the step would now do better
+    confirmed: float  # judgements in stage III with no sign that the optimum moves
+    resting: float
+    lagging: float  # whether the rivals have shown that it does
+    persistence: float  # the correlation of successive errors
     rho: float
     alignment: float
     bias: float
@@ -64,8 +76,23 @@ progress_of = section(Progress)
 
 @inlined
 def is_resting(model: Model) -> bool:
-    stops = stage_settings_of(model).early_stop != 0.0
-    return stops and progress_of(model).stage == Stage.SETTLED.value
+    return stage_settings_of(model).early_stop != 0.0 and progress_of(model).resting != 0.0
+
+
+@inlined
+def race(model: Model, missed: float, served: Vector) -> None:
+    """On a still optimum, a slower rival beats a settled model, and hardly beats a resting one."""
+    if score_rivals(model, missed, served):
+        sums, block = race_of(model), race_of(model).block
+        if is_resting(model):
+            # Half the step would have half the variance, which no waking would bring.
+            allowed = COSTLY + smaller(0.25 * evidence_of(model).reach, 2.0 * COSTLY)
+            add_evidence(model, MOVING, block[SLOWER] - allowed * block[MODEL])
+            if sums.saved[MOVING] < 0.0:  # a long, harmless rest must not excuse a costly one
+                sums.saved[MOVING] = sums.squares[MOVING] = 0.0
+        elif progress_of(model).looks_settled:
+            add_evidence(model, MOVING, -block[SLOWER])
+        fill(block, 0.0, MODEL + 1)
 
 
 @inlined
@@ -90,6 +117,7 @@ def observe(model: Model, target: float, influence: float, shift: float) -> None
 def restart_stages(model: Model) -> None:
     progress = progress_of(model)
     progress.stage = progress.misaligned = progress.judged = progress.travel = 0.0
+    progress.looks_settled = progress.confirmed = progress.resting = 0.0
     if replay_of(model).active:
         factors_of(model).started = 0.0
 
@@ -119,6 +147,8 @@ def _judge(model: Model) -> None:
     rows = factors_of(model).rows + 1.0 if is_replayed else evidence.age
     if rows < (1.25 * size + 8.0 if is_replayed else 2.0 * size + 10.0):
         return
+    sums = residuals_of(model)
+    progress.persistence = (sums.persistence - sums.mean**2) / (sums.power + TINY_SQUARE)
     probed = _probed_bias(model)
     noise = (evidence.loss - probed) / (1.0 + progress.unit_variance)
     noise = smaller(noise, 1.25 * (1.0 - 0.5 * PROBE_STEP) * evidence.probe_loss)
@@ -134,10 +164,36 @@ def _judge(model: Model) -> None:
         progress.rho = _rho_without_floor(model, passing / progress.noise, young)
     if progress.rho + progress.alignment + progress.bias + abs(replay_of(model).wander) < 1e300:
         progress.judged = 1.0
+        moving = _heed_rivals(model) if race_of(model).active else 0.0
         _classify(model)
+        _rest(model, moving)
     else:  # data that changed size by a hundred digits overflowed a sum
         replay_of(model).wander = 0.0
         restart_stages(model)
+
+
+@inlined
+def _heed_rivals(model: Model) -> float:
+    """Returns by how many standard errors the optimum seems to move."""
+    progress, race = progress_of(model), race_of(model)
+    moving = race.saved[MOVING] / root(race.squares[MOVING] + TINY_SQUARE)
+    if progress.persistence > PERSISTENT:  # theory may never have looked settled for long
+        moving = larger(moving, race.saved[FASTER] / root(race.squares[FASTER] + TINY_SQUARE))
+    progress.looks_settled = progress.rho < 0.5
+    progress.lagging = moving > where(progress.lagging != 0.0, NO_SIGN, MOVES)
+    if progress.lagging and progress.rho < 1.0:
+        lag = smaller(larger(progress.variance - progress.bias, 0.0), 0.5 * progress.noise)
+        progress.bias, progress.noise = progress.bias + lag, progress.noise - lag
+        progress.rho = progress.alignment = 1.0
+    return moving
+
+
+@inlined
+def _rest(model: Model, moving: float) -> None:
+    progress = progress_of(model)
+    is_still = progress.stage == Stage.SETTLED.value and (is_resting(model) or moving < NO_SIGN)
+    progress.confirmed = where(is_still, progress.confirmed + 1.0, 0.0)
+    progress.resting = stage_settings_of(model).early_stop * (progress.confirmed >= TRIED)
 
 
 @kernel

@@ -22,6 +22,7 @@ from ..jit.state import Model, Optional, section
 from ..monitoring.intervals import interval_of
 from ..monitoring.stages import is_resting, restart_stages
 from ..tuning.ridge import ridge_of, tune_shrinkage
+from ..tuning.rivals import rivals_of, step_rivals
 from ..tuning.sensitivity import sensitivity_of
 from ..tuning.step_size import automatic_steps, level_of, step_settings_of
 from .losses import curvature, loss_settings_of, slope, track_median
@@ -48,8 +49,11 @@ def learn_gradient(model: Model, target: float, error: float, weight: float) -> 
     influence = unit * slope(model, error)
     direction, leverage = _direction(model)
     step, level = _steps(model, leverage, weight, unit)
+    reach = step * leverage + level
     step, influence = _cap(step, level, leverage, influence, error)
     _set_gain(model, direction, step, level)
+    if rivals_of(model).active:
+        step_rivals(model, error, 0.0 if is_resting(model) else influence, reach)
     if not is_resting(model):
         _update(model, influence, target, error)
         if penalties_of(model).penalised:
@@ -71,6 +75,9 @@ def _follow_scales(model: Model) -> float:
     if sensitivity_of(model).active:  # these are in the weights' units too
         rescale(model, sensitivity_of(model).to_step, LARGEST)
         rescale(model, sensitivity_of(model).probe, LARGEST)
+    if rivals_of(model).active:
+        rescale(model, rivals_of(model).offsets[0], LARGEST)
+        rescale(model, rivals_of(model).offsets[1], LARGEST)
     if level_of(model).active:
         rescale(model, level_of(model).sensitivity, LARGEST)
     accept_scales(model)
