@@ -302,6 +302,8 @@ def test_lags_of_the_target_are_its_past():
     assert weights(learner) == pytest.approx({"y[t-1]": 0.8, "y[t-2]": 0}, abs=0.05)
     with pytest.raises(UserError, match="leak"):
         engine(basis={"y": "poly:2"})
+    with pytest.raises(UserError, match="leak"):
+        engine(basis={"y": "lags"}, horizon=2)
 
 
 def test_sample_weights_give_weighted_least_squares():

@@ -67,6 +67,11 @@ def bases_of(job: Job) -> dict[str, list[ColumnBasis]]:
     bases = {name: list(map(parse, job.basis[name].split("+"))) for name in sorted(job.basis)}
     if not all(isinstance(basis, History) for basis in bases.get(job.target, ())):
         raise UserError("The only basis for the target is lags: any other would leak it.")
+    if job.target in bases and (job.horizon or 1) > 1:
+        raise UserError(
+            "The target's lags are newer than --horizon allows, and would leak it. "
+            "The default model finds lags that are old enough by itself."
+        )
     for name in bases:
         if job.types.get(name, "number") != "number":
             raise UserError(f"A basis needs numbers, and --types makes {name!r} something else.")
