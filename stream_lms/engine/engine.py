@@ -195,7 +195,8 @@ class Engine:
     def brief_status(self, met_only: bool = False) -> Status:
         """Without effects and the worst keys."""
         learner, tally, models = self.learner, self.learner.tally, self.learner.models
-        statuses, stages = models.statuses(learner.featurizer.shown(), met_only)
+        featurizer = learner.featurizer
+        statuses, stages = models.statuses(featurizer.shown(), featurizer.layout.plain, met_only)
         squared, mean, previous, absolute = tally.sums
         return Status(
             learned=tally.learned,

@@ -29,7 +29,8 @@ def ranked(status: Status, predictor: Predictor) -> Status:
     def described(key: str | None) -> ModelStatus:
         slot = SHARED if key is None else keys.slots[key]
         return replace(
-            known.get(key) or predictor.models.status_of(slot, shown),
+            known.get(key)
+            or predictor.models.status_of(slot, shown, predictor.featurizer.layout.plain),
             effects=field_effects(predictor, slot),
             score=None if key is None else scores_of(keys, np.array([slot]))[0],
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from ...basis.columns import History
 from ...errors import LimitError, UserError
 from ...estimators.adaptive import AdaptiveRegressor
 from ...estimators.base import LinearModel
+from ...estimators.diagnosis import diagnose
 from ...estimators.keys import SHARED, Keys
 from ...snapshots import Snapshot
 from ..batches import Texts
@@ -250,11 +251,11 @@ class Models:
         self.keys.fill(names.tolist())
 
     def statuses(
-        self, shown: list[Hashable], met_only: bool
+        self, shown: list[Hashable], plain: Container[Hashable], met_only: bool
     ) -> tuple[tuple[ModelStatus, ...], dict[str, int]]:
         """The single model or the busiest keys' ones, and how many models are in each stage."""
         if not self.job.key:
-            status = self.status_of(SHARED, shown)
+            status = self.status_of(SHARED, shown, plain)
             return (status,), {stage: int(stage == status.diagnostics.stage) for stage in STAGES}
         live = np.fromiter(self.keys.slots.values(), np.int64)
         if met_only:
@@ -267,13 +268,16 @@ class Models:
         levels = self.bank.field("Progress.stage")[live] if diagnosed else 0 * live
         counts = np.bincount(levels.astype(np.int64), minlength=len(STAGES))
         stages = dict(zip(STAGES, counts.tolist(), strict=True))
-        return tuple(self.status_of(slot, shown) for slot in busiest.tolist()), stages
+        return tuple(self.status_of(slot, shown, plain) for slot in busiest.tolist()), stages
 
     def terms_of(self, model: LinearModel) -> dict[str, float]:
         return model.named_terms(self.job.target) if isinstance(model, AdaptiveRegressor) else {}
 
-    def status_of(self, slot: int, shown: list[Hashable]) -> ModelStatus:
+    def status_of(
+        self, slot: int, shown: list[Hashable], plain: Container[Hashable]
+    ) -> ModelStatus:
+        """`plain` holds the fields that could be given a basis."""
         model, key = self.estimator.at(slot), self.keys.names[slot]
         weights = dict(zip(map(str, shown), model.weights_of(shown), strict=True))
-        terms = self.terms_of(model)
-        return ModelStatus(key, model.learned, weights, model.intercept, model.diagnostics, terms)
+        diagnostics, terms = diagnose(self.bank, slot, plain), self.terms_of(model)
+        return ModelStatus(key, model.learned, weights, model.intercept, diagnostics, terms)
