@@ -23,6 +23,8 @@ class History:
         start, size = 0, len(batch.offset)
         if not size:
             yield batch
+        while (self._rows + size) // self._stride >= MOST_POINTS:  # before taking what would go
+            self._points, self._stride = self._points[1::2], 2 * self._stride
         while start < size:
             end = min(size, start + self._stride - self._rows % self._stride)
             yield part(batch, start, end)
@@ -30,10 +32,8 @@ class History:
             start = end
             if self._rows % self._stride == 0:
                 self._points.append(self._status())
-            if len(self._points) == MOST_POINTS:
-                self._points, self._stride = self._points[1::2], 2 * self._stride
 
-    def points(self) -> list[Status]:
+    def points(self, last: Status) -> list[Status]:
         """Those taken so far, ending with the present status."""
         taken = self._points if self._rows % self._stride else self._points[:-1]
-        return [*taken, self._status()]
+        return [*taken, last]

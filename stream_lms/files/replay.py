@@ -1,6 +1,7 @@
 """Running a file or a recording through the consumer's own engine."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence, Sized
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,13 +12,15 @@ from typing import Any
 import numpy as np
 
 from .. import snapshots
-from ..arrays import Floats
+from ..arrays import Floats, Ints
 from ..engine.batches import Messages, Outcome, Predictions, Reject, Rows
 from ..engine.engine import Engine
 from ..engine.job import Job
 from ..engine.status import Status
 from ..engine.summary import summarise
 from ..errors import UserError
+from ..estimators.base import LinearModel
+from ..snapshots import Snapshot
 from .history import History
 from .options import FileOptions, ReplayOptions
 from .outputs import check_outputs, when_whole, write_predictions
@@ -27,6 +30,7 @@ from .sources import FRAME, Frame, Progress, read_batches
 from .streams import Source, shown
 
 RECENT_PREDICTIONS = 300
+RECENT_OF_KEYS = 100_000  # so that the report finds some of each key
 KEPT_REJECTS = 100
 
 
@@ -42,6 +46,8 @@ class Replay:
     notices: Sequence[str] = field(repr=False)
     rejects: Sequence[Reject] = field(repr=False)  # the first hundred
     engine: Engine = field(repr=False)
+    start: Status = field(repr=False)  # before the first row
+    options: tuple[FileOptions, ReplayOptions] = field(repr=False)
 
     def __repr__(self) -> str:
         figures = f"learned={self.learned}, rejected={self.rejected}, rmse={self.rmse:.6g}"
@@ -84,7 +90,7 @@ class Replay:
 
     @property
     def recent(self) -> Predictions:
-        return _latest(self.served)
+        return rows_of(self.served, slice(-RECENT_PREDICTIONS, None))
 
     @property
     def loss_curve(self) -> list[tuple[int, float]]:
@@ -130,6 +136,7 @@ def play(
     options: ReplayOptions,
     watcher: Watcher,
     *,
+    start: Snapshot | LinearModel | None = None,
     keep_history: bool = True,
     keep_predictions: bool = True,
     add_schemas: Callable[[Messages], Messages] = lambda messages: messages,
@@ -139,9 +146,11 @@ def play(
     file = None if isinstance(path, Frame) else path
     check_outputs(outputs, {"the input": file})
     check_outputs({"--predictions": options.predictions}, {"--start-from": options.start_from})
-    engine = Engine(job, snapshots.read(options.start_from) if options.start_from else None)
-    history = History(engine.status)
-    served: list[Predictions] = []
+    engine = Engine(job, snapshots.read(options.start_from) if options.start_from else start)
+    history, first = History(engine.brief_status), engine.brief_status()
+    served: deque[Predictions] = deque()
+    held, rows = 0, 0
+    wanted = RECENT_OF_KEYS if engine.job.key and keep_history else RECENT_PREDICTIONS
     notices: list[str] = []
     rejects: list[Reject] = []
     name = FRAME if file is None else Path(shown(file)).name
@@ -162,8 +171,13 @@ def play(
                 notices += outcome.notices
                 rejects += outcome.rejects[: KEPT_REJECTS - len(rejects)]
                 served.append(outcome.predictions)
-                if not keep_predictions:
-                    served = [_latest(Predictions.joined([*map(_latest, served)]))]
+                held, rows = held + len(served[-1]), rows + len(piece.offset)
+                while not keep_predictions and held - len(served[0]) >= wanted:
+                    held -= len(served.popleft())
+                if len(served) > 1 and not len(served[-1]):
+                    served.pop()
+                if file is None and watcher.read:
+                    watcher.read(rows, rows / len(path) if isinstance(path, Sized) else None)
                 if output:
                     write_predictions(output, outcome.predictions, recorded)
         engine.finish()
@@ -174,16 +188,27 @@ def play(
             )
         if options.save:
             snapshots.write(options.save, engine.export())
-    points = history.points()
-    joined = Predictions.joined(served)
-    return Replay(name, engine.job, points[-1], points, joined, notices, rejects, engine)
+    points = history.points(engine.status())
+    joined = Predictions.joined(list(served))
+    return Replay(
+        name,
+        engine.job,
+        points[-1],
+        points,
+        joined,
+        notices,
+        rejects,
+        engine,
+        first,
+        (reading, options),
+    )
 
 
 def _feed(engine: Engine, batch: Batch) -> Outcome:
     return engine.feed_rows(batch) if isinstance(batch, Rows) else engine.feed(batch)
 
 
-def _latest(predictions: Predictions) -> Predictions:
+def rows_of(predictions: Predictions, rows: Ints | slice) -> Predictions:
     columns = (getattr(predictions, name) for name in Predictions.__slots__)
-    latest: list[Any] = [None if c is None else c[-RECENT_PREDICTIONS:] for c in columns]
-    return Predictions(*latest)
+    chosen: list[Any] = [None if c is None else c[rows] for c in columns]
+    return Predictions(*chosen)

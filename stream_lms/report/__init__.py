@@ -1,4 +1,4 @@
-"""One self-contained HTML page about a replay."""
+"""One self-contained HTML page about a replay, and the same run in a notebook."""
 
 from __future__ import annotations
 
@@ -20,10 +20,9 @@ BASIS_OPTIONS = {
 
 def write_report(path: str | Path, replay: Replay) -> None:
     """Write one page that needs no script, no network and no other file."""
-    # Late, so that `curves` can be used without matplotlib.
+    # Late, so that the command line starts without NumPy.
     from ..snapshots import replacing
-    from .charts import own_style
     from .page import render
 
-    with own_style(), replacing(path) as file:
+    with replacing(path) as file:
         file.write(render(replay).encode())

@@ -1,172 +1,163 @@
-"""Charts as inline SVG.
+"""Charts that stretch to any width: marks as SVG paths in a unit box, and labels as page text.
 
-Only numbers and fixed words are drawn here. Names from the data belong in the template, which
-escapes them and leaves their script and fonts to the browser.
+The page's style gives them their colours, so they follow dark mode and print.
 """
 
-import io
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from __future__ import annotations
 
-import matplotlib.style
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
 import numpy as np
-from markupsafe import Markup
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from ..arrays import Floats
 from ..engine.batches import Predictions
+from ..estimators.insight.display import number
 from .curves import Curves
 
-# Lines from the Okabe–Ito palette, which survives colour blindness.
-COLOURS = {
-    "model": "#0b4f8a",
-    "mean": "#8a93a0",
-    "previous": "#cc79a7",
-    "drift": "#d55e00",
-    "step": "#0b4f8a",
-    "suggested_step": "#f0c15c",
-    "bias_squared": "#d55e00",
-    "variance": "#0072b2",
-    "noise": "#8a93a0",
-    "target": "#1c2430",
-    "interval": "#c3dcf2",
-    "I": "#d9e8fa",
-    "II": "#fdeec2",
-    "III": "#e2f3e4",
-}
-WIDTHS = {"model": 1.7, "suggested_step": 3}  # the suggestion must show under an equal step
-WIDE, HALF = (10.4, 3.0), (4.9, 2.5)
-MOST_DRIFT_LINES = 30
+__all__ = ["Chart", "loss", "number", "over_time", "predictions", "sparkline"]
+
+BOX = 1000  # the side of a chart, in its SVG's units
+FEWEST_POINTS = 20  # of a line that needs no dots
 
 
-def own_style() -> AbstractContextManager[None]:
-    """Draw inside this: it sets the user's matplotlibrc aside, and keeps text as text."""
-    style = {
-        **dict.fromkeys(("axes.labelcolor", "xtick.color", "ytick.color"), "#566070"),
-        "axes.edgecolor": "#b6bdc7",
-        "axes.xmargin": 0.005,
-        "font.size": 9,
-        "svg.fonttype": "none",
-        "svg.hashsalt": "stream-lms",  # the same run gives the same bytes
-    }
-    return matplotlib.style.context(["default", style])
+@dataclass(frozen=True, slots=True)
+class Axis:
+    low: float
+    high: float
+    logarithmic: bool = False
+    whole: bool = False
+
+    @classmethod
+    def around(cls, values: Floats) -> Axis:
+        """With a margin, and with some extent even if the values are all one."""
+        low, high = float(values.min()), float(values.max())
+        room = max(0.06 * (high - low), 1e-13 * abs(high)) if high > low else 0.1 * abs(high) or 1
+        return cls(low - room, high + room)
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def share(self, values: Floats | Sequence[float]) -> Floats:
+        """How far along the axis each value lies. A far one is held just outside it."""
+        scaled = np.array([self.low, self.high, *values], np.float64)
+        scaled = np.log(scaled) if self.logarithmic else scaled
+        shares: Floats = ((scaled[2:] - scaled[0]) / (scaled[1] - scaled[0])).clip(-1, 2)
+        return shares
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """Each one's percentage along the axis, and a label that no other has."""
+        if self.logarithmic:
+            subs = (1, 2, 5) if self.high < 100 * self.low else (1,)
+            values = LogLocator(subs=subs, numticks=6).tick_values(self.low, self.high)
+        else:
+            locator = MaxNLocator(4, steps=[1, 2, 5, 10], integer=self.whole)
+            values = locator.tick_values(self.low, self.high)
+        inside = [float(value) for value in values if self.low <= value <= self.high]
+        return list(zip((100 * self.share(inside)).round(2).tolist(), _labels(inside), strict=True))
 
 
-def number(value: float | None, digits: int = 4) -> str:
-    """A few significant digits, without an exponent for everyday sizes."""
-    if value is None or np.isnan(value):
-        return "–"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value + 0.0:.{digits}g}"
+def _labels(values: list[float]) -> list[str]:
+    """With the fewest digits that say each value to a hundredth of the gap between them."""
+    slack = 0.01 * min(np.diff(values), default=0.0)
+    for digits in range(1, 18):
+        rounded = [float(f"{value:.{digits}g}") if abs(value) > slack else 0.0 for value in values]
+        if np.allclose(rounded, values, rtol=0, atol=slack):
+            break
+    plain = [f"{value:,.15g}" for value in rounded]
+    short = [f"{value:.{digits}g}" for value in rounded]
+    return plain if max(map(len, plain), default=0) <= max(10, digits + 6) else short
 
 
-def loss(curves: Curves, shaded: bool) -> Markup | None:
+@dataclass(frozen=True, slots=True)
+class Chart:
+    x: Axis
+    y: Axis
+    marks: list[tuple[str, str]] = field(default_factory=list)  # CSS classes, and a path
+
+    def _points(self, x: Floats, y: Floats) -> list[str | None]:
+        pairs = zip((BOX * self.x.share(x)).tolist(), BOX * (1 - self.y.share(y)), strict=True)
+        return [f"{across:.1f} {down:.1f}" if down == down else None for across, down in pairs]
+
+    def line(self, name: str, x: Floats, y: Floats) -> None:
+        points = self._points(x, y)
+        steps = zip([None, *points], points, strict=False)
+        path = "".join(("L" if last else "M") + point for last, point in steps if point)
+        self.marks.append((f"line {name}", path))
+        if np.isfinite(y).sum() < FEWEST_POINTS:
+            self.dots(name, x, y)
+
+    def dots(self, name: str, x: Floats, y: Floats) -> None:
+        if path := "".join(f"M{point}h.01" for point in self._points(x, y) if point):
+            self.marks.append((f"dot {name}", path))
+
+    def band(self, name: str, x: Floats, lower: Floats, upper: Floats) -> None:
+        """Each row's stretch is a bar, and there is none where the bounds are not finite."""
+        bounded, half = np.isfinite(lower) & np.isfinite(upper), 0.5
+        corners = [(x - half, lower), (x - half, upper), (x + half, upper), (x + half, lower)]
+        bars = zip(*(self._points(a[bounded], b[bounded]) for a, b in corners), strict=True)
+        self.marks.append((f"area {name}", "".join("M{}L{}L{}L{}Z".format(*bar) for bar in bars)))
+
+    def column(self, name: str, start: float, end: float) -> None:
+        left, right = BOX * self.x.share([start, end])
+        self.marks.append((name, f"M{left:.1f} 0V{BOX}H{right:.1f}V0Z"))
+
+
+def loss(curves: Curves, shaded: bool) -> Chart | None:
     lines = {name: curves.rmse(name) for name in ("mean", "previous")} | {"model": curves.rmse()}
-    axes = _lines(curves.samples, lines, WIDE)
-    if axes is None:
+    if (drawn := over_time(curves.samples, lines)) is None:
         return None
+    chart = Chart(drawn.x, drawn.y)
     for stage, start, end in curves.stages() if shaded else ():
-        axes.axvspan(start, end, color=COLOURS[stage], lw=0, zorder=0, gid=f"stage-{stage}-{start}")
-    drifts = curves.drifts()
-    top = axes.get_xaxis_transform()
-    (marks,) = axes.plot(drifts, [1] * len(drifts), "v", color=COLOURS["drift"], transform=top)
-    marks.set(clip_on=False, in_layout=False, gid="drifts")
-    if len(drifts) <= MOST_DRIFT_LINES:
-        axes.vlines(drifts, 0, 1, COLOURS["drift"], "dotted", transform=top, linewidth=1)
-    return _svg(axes)
+        chart.column(f"area stage-{stage}", start, end)
+    for drift in curves.drifts():
+        chart.column("line drift", drift, drift)
+    chart.marks.extend(drawn.marks)
+    return chart
 
 
-def over_time(samples: Floats, lines: Mapping[str, Floats]) -> Markup | None:
-    axes = _lines(samples, lines, HALF)
-    return None if axes is None else _svg(axes)
-
-
-def predictions(recent: Predictions, most: int) -> Markup | None:
-    """Below the predictions, the same less the prediction: there a narrow interval is legible."""
-    columns = np.array([recent.prediction, recent.target, recent.lower, recent.upper])[:, -most:]
-    events = np.arange(1, columns.shape[1] + 1)
-    if not events.size:
-        return None
-    # Early intervals can be enormous: they may run off the chart, but a typical one sets its scale.
-    widths = columns[3] - columns[2]
-    bounded = np.isfinite(widths)  # not so until the model has seen an error
-    reach = 0.75 * np.median(np.append(widths[bounded], 0))
-    figure = Figure(figsize=(WIDE[0], 3.8), layout="constrained")
-    above, below = map(_plain, figure.subplots(2, sharex=True, height_ratios=(2, 1)))
-    for axes, (prediction, target, *interval) in ((above, columns), (below, columns - columns[0])):
-        axes.plot(events, prediction, color=COLOURS["model"], linewidth=1.2)
-        axes.plot(events, target, ".", color=COLOURS["target"], markersize=4)
-        low, high = axes.get_ylim()
-        low, high = axes.set_ylim(
-            min(low, prediction.min() - reach), max(high, prediction.max() + reach)
-        )
-        lower, upper = np.clip(interval, low, high)
-        axes.fill_between(events, lower, upper, where=bounded, color=COLOURS["interval"], lw=0)
-    below.set_xlabel(f"the last {events.size} events")
-    below.set_ylabel("error")
-    return _svg(below)
-
-
-def sparkline(samples: Floats, values: Floats, low: float, high: float) -> Markup:
-    axes = Figure(figsize=(4.4, 0.36)).add_axes((0, 0, 1, 1))
-    axes.set_axis_off()
-    axes.set_xlim(samples[0], max(samples[-1], samples[0] + 1))
-    axes.axhline(0, color="#d5dae1", linewidth=0.8)
-    axes.plot(samples, values, color=COLOURS["model"], linewidth=1.1)
-    room = 0.1 * max(high - low, 1e-6 * abs(high)) or 1
-    axes.set_ylim(low - room, high + room)
-    return _svg(axes)
-
-
-def _lines(samples: Floats, lines: Mapping[str, Floats], size: tuple[float, float]) -> Axes | None:
+def over_time(samples: Floats, lines: Mapping[str, Floats]) -> Chart | None:
     """On a logarithmic scale if the values span over a decade. None if there is nothing to draw."""
     values = np.array(list(lines.values()))
     known = np.isfinite(values)
     if known.any(axis=0).sum() < 2:
         return None
     values = values[known]
-    axes = _plain(Figure(figsize=size, layout="constrained").add_subplot())
-    axes.set_xlabel("samples learned")
     positive = values[values > 0]
-    logarithmic = 2 * positive.size > values.size and positive.max() > 10 * positive.min()
-    if logarithmic:
-        _use_decades(axes, positive)
+    if 2 * positive.size > values.size and positive.max() > 10 * positive.min():
+        low = max(positive.min(), 1e-3 * np.quantile(positive, 0.1))
+        y = Axis(low / 1.3, positive.max() * 1.3, logarithmic=True)
+    else:
+        y = Axis(0, 1.08 * values.max() or 1)
+    chart = Chart(_rows(samples), y)
     for name, line in lines.items():
-        marker = "." if np.isfinite(line).sum() < 20 else ""
-        width = WIDTHS.get(name, 1.2)
-        axes.plot(samples, line, marker=marker, color=COLOURS[name], linewidth=width)
-    if not logarithmic:
-        axes.set_ylim(0, 1.08 * values.max() or 1)
-    axes.set_xlim(samples[0], max(samples[-1], samples[0] + 1))
-    return axes
+        chart.line(name, samples, line)
+    return chart
 
 
-def _use_decades(axes: Axes, positive: Floats) -> None:
-    high = positive.max()
-    low = max(positive.min(), 1e-3 * np.quantile(positive, 0.1))
-    axes.set_yscale("log", nonpositive="mask")
-    axes.set_ylim(low / 1.3, high * 1.3)
-    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
-    axes.yaxis.set_minor_locator(NullLocator())
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
+def predictions(recent: Predictions, errors: bool = False) -> Chart | None:
+    """With `errors`, the same less the prediction: there a narrow interval is legible."""
+    columns = np.array([recent.prediction, recent.target, recent.lower, recent.upper])
+    prediction, target, lower, upper = columns - columns[0] * errors
+    if not len(prediction):
+        return None
+    # Early intervals can be enormous: they may run off the chart, but a typical one sets its scale.
+    widths = (upper - lower)[np.isfinite(upper - lower)]
+    typical = widths <= 1.5 * np.median(widths) if len(widths) else []
+    ends = [end[np.isfinite(upper - lower)][typical] for end in (lower, upper)]
+    shown = np.concatenate([prediction, target[np.isfinite(target)], *ends])
+    events = np.arange(1.0, len(prediction) + 1)
+    chart = Chart(Axis(0.5, len(events) + 0.5, whole=True), Axis.around(shown))
+    chart.band("interval", events, lower, upper)
+    chart.line("model", events, prediction)
+    chart.dots("target", events, target)
+    return chart
 
 
-def _plain(axes: Axes) -> Axes:
-    axes.spines[["top", "right", "left"]].set_visible(False)
-    axes.tick_params(length=0, pad=5)
-    axes.grid(axis="y", color=COLOURS["target"], alpha=0.1, linewidth=0.7)
-    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter("{x:,.0f}")
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value, digits=7)))
-    return axes
+def sparkline(samples: Floats, values: Floats, low: float, high: float) -> Chart:
+    chart = Chart(_rows(samples), Axis.around(np.array([low, high])))
+    chart.line("model", samples, values)
+    return chart
 
 
-def _svg(axes: Axes) -> Markup:
-    text = io.StringIO()
-    figure = axes.get_figure(root=True)
-    assert figure is not None
-    unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    figure.savefig(text, format="svg", metadata=unsigned, transparent=True)
-    document = text.getvalue()
-    return Markup(document[document.index("<svg") :])
+def _rows(samples: Floats) -> Axis:
+    return Axis(samples[0], max(samples[-1], samples[0] + 1), whole=True)

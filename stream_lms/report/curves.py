@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from math import nan
-from typing import Self
 
 import numpy as np
 
@@ -18,16 +17,9 @@ WINDOWS_IN_A_RUN = 150
 
 @dataclass(frozen=True, slots=True)
 class Curves:
-    """Every array has an entry for each status of the history."""
+    """Every array has an entry for each status, of which the first is from before any row."""
 
     history: Sequence[Status]
-
-    @classmethod
-    def since_start(cls, history: Sequence[Status]) -> Self:
-        """A run that starts from a saved model inherits its samples and drifts, but no scores."""
-        first = history[0]
-        inherited = max(first.learned - max(first.scored, first.predicted), 0)
-        return cls([Status(learned=inherited, drifts=first.drifts if inherited else 0), *history])
 
     def of(self, read: Callable[[Status], float]) -> Floats:
         return np.array([read(status) for status in self.history], dtype=np.float64)
@@ -35,6 +27,12 @@ class Curves:
     def of_model(self, key: str | None, read: Callable[[ModelStatus], float]) -> Floats:
         """NaN while the key was not among the busiest."""
         return self.of(lambda status: next((read(m) for m in status.models if m.key == key), nan))
+
+    def weight(self, key: str | None, name: str | None) -> Floats:
+        """A feature's, or for None the intercept."""
+        return self.of_model(
+            key, lambda m: m.intercept if name is None else m.weights.get(name, nan)
+        )
 
     @property
     def samples(self) -> Floats:

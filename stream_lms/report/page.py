@@ -7,24 +7,22 @@ from dataclasses import dataclass
 from itertools import islice
 from math import nan
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
 
 from ..engine.batches import Caution
 from ..engine.status import ModelStatus
-from . import BASIS_OPTIONS, STAGE_MEANINGS, charts
+from ..files.replay import Replay, rows_of
+from . import STAGE_MEANINGS, charts, words
 from .curves import Curves
-
-if TYPE_CHECKING:
-    from ..files.replay import Replay
 
 MOST_WEIGHTS = 1000
 MOST_SPARKLINES = 50
-PREDICTIONS_SHOWN = 150
-BASELINES = {"mean": "the running mean", "previous": "the previous target"}
+MOST_EFFECTS = 10
+WEIGHTS_OF_A_KEY = 5
+PREDICTIONS_SHOWN, PREDICTIONS_OF_A_KEY = 150, 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,15 +31,17 @@ class Weight:
 
     name: str | None  # None for the intercept
     value: float
-    sparkline: Markup | None = None
+    sparkline: charts.Chart | None = None
     low: float = nan
     high: float = nan
 
 
 def render(replay: Replay) -> str:
-    curves = Curves.since_start(replay.history)
-    busiest = next(iter(replay.status.models), None)
+    curves, status = Curves([replay.start, *replay.history]), replay.status
+    busiest, summary = next(iter(status.models), None), replay.summary
     diagnosed = replay.job.diagnose is not False
+    recent = rows_of(replay.served, slice(-PREDICTIONS_SHOWN, None))
+    cautions = [notice for notice in replay.notices if isinstance(notice, Caution)]
     templates = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -51,59 +51,72 @@ def render(replay: Replay) -> str:
     )
     templates.filters["number"] = charts.number
     templates.filters["count"] = "{:,}".format
+    whole = status.shared or busiest
     return templates.get_template("page.html").render(
         replay=replay,
-        summary=replay.summary,
-        verdict=_verdict(replay.summary),
-        baselines=BASELINES,
-        cautions=[notice for notice in replay.notices if isinstance(notice, Caution)],
-        basis_options=BASIS_OPTIONS,
+        summary=summary,
+        flags=list(words.flags(replay.job, *replay.options)),
+        verdict=words.verdict(summary["rmse"], summary["baseline_rmse"]),
+        baselines=words.BASELINES,
+        leaks=[caution for caution in cautions if caution.startswith("Possible leak")],
+        cautions=cautions,
         meanings=STAGE_MEANINGS,
-        colours=charts.COLOURS,
         diagnosed=diagnosed,
         model=busiest,
+        whole=whole,
+        effects=list(islice(whole.effects.items(), MOST_EFFECTS)) if whole else [],
+        worst=[_about_key(replay, model) for model in status.worst],
+        busiest=[_about_key(replay, model) for model in status.models if model.key is not None],
         loss=charts.loss(curves, shaded=diagnosed),
-        predictions=charts.predictions(replay.recent, PREDICTIONS_SHOWN),
-        **({} if busiest is None else _about_model(curves, busiest)),
+        predictions=charts.predictions(recent),
+        errors=charts.predictions(recent, errors=True),
+        has_targets=np.isfinite(recent.target).any(),
+        **({} if busiest is None else _about_model(replay, curves, busiest)),
     )
 
 
-def _verdict(summary: dict[str, Any]) -> str:
-    """How the model compares with the better of the baselines."""
-    rmse = summary["rmse"]
-    known = {name: error for name, error in summary["baseline_rmse"].items() if error is not None}
-    if rmse is None or not known:
-        return "No prediction has been scored yet."
-    name = min(known, key=known.__getitem__)
-    best, baseline = known[name], f"{BASELINES[name]}, the better baseline"
-    if abs(rmse - best) <= 0.01 * best:
-        return f"The model does as well as {baseline}, and no better."
-    if rmse < best:
-        return f"The model beats {baseline}: its RMSE is {min(1 - rmse / best, 0.99):.0%} lower."
-    return f"The model loses to {baseline}: RMSE {charts.number(rmse)} to {charts.number(best)}."
+def ranked_weights(replay: Replay, model: ModelStatus) -> dict[str, float]:
+    """Largest effect first."""
+    models = replay.engine.learner.models
+    effects = models.estimator.at(models.keys.slots.get(model.key or "", 0)).effects
+    ranked = {name: model.weights[name] for name in map(str, effects) if name in model.weights}
+    return ranked | model.weights
 
 
-def _about_model(curves: Curves, model: ModelStatus) -> dict[str, Any]:
-    def chart(*figures: str) -> Markup | None:
+def _about_key(replay: Replay, model: ModelStatus) -> dict[str, Any]:
+    score, served = model.score, replay.served
+    assert score is not None
+    baselines = {"mean": score.mean_baseline_rmse, "previous": score.previous_baseline_rmse}
+    own = rows_of(served, np.flatnonzero(served.key == model.key)[-PREDICTIONS_OF_A_KEY:])
+    return {
+        "model": model,
+        "score": score,
+        "verdict": words.verdict(score.rmse, baselines, "Lately it"),
+        "chart": charts.predictions(own),
+        "weights": list(islice(ranked_weights(replay, model).items(), WEIGHTS_OF_A_KEY)),
+    }
+
+
+def _about_model(replay: Replay, curves: Curves, model: ModelStatus) -> dict[str, Any]:
+    def chart(*figures: str) -> charts.Chart | None:
         lines = {
             name: curves.of_model(model.key, attrgetter(f"diagnostics.{name}")) for name in figures
         }
         return charts.over_time(curves.samples, lines)
 
+    weights = _weights(curves, model, ranked_weights(replay, model))
     return {
         "step": chart("suggested_step", "step"),
         "parts": chart("noise", "variance", "bias_squared"),
-        "weights": list(islice(_weights(curves, model), MOST_WEIGHTS + 1)),
+        "weights": list(islice(weights, MOST_WEIGHTS + 1)),
     }
 
 
-def _weights(curves: Curves, model: ModelStatus) -> Iterator[Weight]:
+def _weights(curves: Curves, model: ModelStatus, ranked: dict[str, float]) -> Iterator[Weight]:
     samples = curves.samples
 
     def traced(name: str | None, value: float) -> Weight:
-        values = curves.of_model(
-            model.key, lambda seen: seen.intercept if name is None else seen.weights.get(name, nan)
-        )
+        values = curves.weight(model.key, name)
         known = values[np.isfinite(values)]
         if len(known) < 2:
             return Weight(name, value)
@@ -112,5 +125,5 @@ def _weights(curves: Curves, model: ModelStatus) -> Iterator[Weight]:
         return Weight(name, value, charts.sparkline(samples, values, low, high), low, high)
 
     yield traced(None, model.intercept)
-    for place, (name, value) in enumerate(model.weights.items()):
+    for place, (name, value) in enumerate(ranked.items()):
         yield traced(name, value) if place < MOST_SPARKLINES else Weight(name, value)
