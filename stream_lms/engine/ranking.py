@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import replace
-from math import hypot, sqrt
+from math import sqrt
 
 import numpy as np
 
 from ..arrays import Floats
 from ..basis.columns import Bumps, Powers
-from ..estimators.insight.effects import largest_first, moments, term_effects
+from ..estimators.insight.effects import largest_first, moments, variance_of_terms
 from ..estimators.insight.worst_keys import scores_of, worst_keys
 from ..estimators.keys import SHARED
 from .predictor import Predictor
@@ -44,37 +45,39 @@ def ranked(status: Status, predictor: Predictor) -> Status:
     )
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def field_effects(predictor: Predictor, slot: int) -> dict[str, float]:
-    """The standard deviation of what each field and each self-chosen term adds to a prediction."""
+    """The standard deviation of what each field adds to a prediction."""
     model, layout = predictor.models.estimator.at(slot), predictor.featurizer.layout
-    owned = [(column.field, column, column.owned()) for column in layout.columns]
-    names = [name for _, _, features in owned for name in features]
+    owned = [(column, features) for column in layout.columns if (features := column.owned())]
+    names = [name for _, features in owned for name in features]
     lags = layout.names[: len(set(layout.names).difference(names))]
     positions = np.fromiter(map(model.bank.positions.__getitem__, names + lags), np.int64)
-    weights, (means, deviations) = (
-        np.array(model.weights_of(names + lags)),
-        moments(model, positions),
-    )
-    found = dict(zip(map(str, lags), np.abs(weights * deviations)[len(names) :], strict=True))
+    weights = np.array(model.weights_of(names + lags))
+    means, deviations = moments(model, positions)
+    variances: defaultdict[str, float] = defaultdict(float)
+    variances.update(zip(map(str, lags), (weights * deviations)[len(names) :] ** 2, strict=True))
     start = 0
-    for field, column, features in owned:
-        if features:
-            own, start = slice(start, start + len(features)), start + len(features)
-            effect = _column_effect(column, slot, weights[own], means[own], deviations[own])
-            found[field] = hypot(found.get(field, 0.0), effect)
-    found |= term_effects(model, predictor.job.target)
-    return largest_first({name: float(effect) for name, effect in found.items()})
+    for column, features in owned:
+        own, start = slice(start, start + len(features)), start + len(features)
+        variances[column.field] += _variance(
+            column, slot, weights[own], means[own], deviations[own]
+        )
+    fields = {name: c.field for c, _ in owned for name in (*c.features(), c.absent)}
+    for name, added in variance_of_terms(model, predictor.job.target).items():
+        variances[fields.get(name, str(name))] += added
+    return largest_first(variances)
 
 
-def _column_effect(
+def _variance(
     column: Column, slot: int, weights: Floats, means: Floats, deviations: Floats
 ) -> float:
     """The features of a category exclude each other, and those of a curve move together."""
-    dense, apart = len(column.features()), np.abs(weights * deviations)
+    dense, apart = len(column.features()), (weights * deviations) ** 2
     if isinstance(column, Category):
         shares = means[:dense].clip(0, 1)
         together = shares @ weights[:dense] ** 2 - (shares @ weights[:dense]) ** 2
-        return hypot(sqrt(max(together, 0.0)), *apart[dense:])
+        return float(max(together, 0.0) + apart[dense:].sum())
     if isinstance(column, Number) and any(isinstance(b, Powers | Bumps) for b in column.bases):
         if column.value is None:
             centres = next(b for b in column.bases if isinstance(b, Bumps)).centres(slot)
@@ -83,5 +86,5 @@ def _column_effect(
             values = means[0] + deviations[0] * _EVEN
         parts = [basis.expand(values, np.full(len(values), slot), False) for basis in column.bases]
         features = np.column_stack([values] * (column.value is not None) + parts)
-        return hypot(np.std(np.nan_to_num(features) @ weights[:dense]), *apart[dense:])
-    return hypot(*apart)
+        return float(np.var(np.nan_to_num(features) @ weights[:dense]) + apart[dense:].sum())
+    return float(apart.sum())

@@ -50,7 +50,7 @@ class Axis:
             subs = (1, 2, 5) if self.high < 100 * self.low else (1,)
             values = LogLocator(subs=subs, numticks=6).tick_values(self.low, self.high)
         else:
-            locator = MaxNLocator(4, steps=[1, 2, 5, 10], integer=self.whole)
+            locator = MaxNLocator(4 if self.whole else 5, steps=[1, 2, 5, 10], integer=self.whole)
             values = locator.tick_values(self.low, self.high)
         inside = [float(value) for value in values if self.low <= value <= self.high]
         return list(zip((100 * self.share(inside)).round(2).tolist(), _labels(inside), strict=True))
@@ -58,10 +58,10 @@ class Axis:
 
 def _labels(values: list[float]) -> list[str]:
     """With the fewest digits that say each value to a hundredth of the gap between them."""
-    slack = 0.01 * min(np.diff(values), default=0.0)
+    slack = 0.01 * min(np.diff(values), default=abs(sum(values)))
     for digits in range(1, 18):
-        rounded = [float(f"{value:.{digits}g}") if abs(value) > slack else 0.0 for value in values]
-        if np.allclose(rounded, values, rtol=0, atol=slack):
+        rounded = [float(f"{value:.{digits}g}") + 0.0 for value in values]
+        if np.allclose(rounded, values, rtol=1e-15, atol=slack):
             break
     plain = [f"{value:,.15g}" for value in rounded]
     short = [f"{value:.{digits}g}" for value in rounded]

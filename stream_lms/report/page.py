@@ -14,6 +14,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..engine.batches import Caution
 from ..engine.status import ModelStatus
+from ..estimators.insight.effects import effects
+from ..estimators.keys import SHARED
 from ..files.replay import Replay, rows_of
 from . import STAGE_MEANINGS, charts, words
 from .curves import Curves
@@ -78,8 +80,8 @@ def render(replay: Replay) -> str:
 def ranked_weights(replay: Replay, model: ModelStatus) -> dict[str, float]:
     """Largest effect first."""
     models = replay.engine.learner.models
-    effects = models.estimator.at(models.keys.slots.get(model.key or "", 0)).effects
-    ranked = {name: model.weights[name] for name in map(str, effects) if name in model.weights}
+    order = effects(models.estimator.at(models.keys.slots.get(model.key or "", SHARED)))
+    ranked = {name: model.weights[name] for name in map(str, order) if name in model.weights}
     return ranked | model.weights
 
 

@@ -7,9 +7,11 @@ from itertools import islice
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from ..files.replay import Replay
 from . import STAGE_MEANINGS
+from .charts import Axis
 from .curves import Curves
 from .page import ranked_weights
 
@@ -28,11 +30,14 @@ class ShownFigure(Figure):
 def history_figure(replay: Replay) -> Figure:
     curves, model = Curves([replay.start, *replay.history]), next(iter(replay.status.models), None)
     rows, figure = curves.samples, ShownFigure(figsize=(9, 7), layout="constrained")
-    loss, stage, weights = figure.subplots(3, sharex=True, height_ratios=(3, 1, 3))
+    above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=(6, 5)).flat
+    loss, stage = above.subplots(2, sharex=True, height_ratios=(3, 1))
     lines = {"model": None, "running mean": "mean", "previous target": "previous"}
     for label, baseline in lines.items():
         loss.plot(rows, curves.rmse(baseline), label=label, linewidth=1 if baseline else 2)
     loss.set(ylabel="recent RMSE", yscale="log" if (curves.rmse() > 0).any() else "linear")
+    loss.yaxis.set_major_formatter("{x:g}")
+    loss.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
     loss.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
     levels = [list(STAGE_MEANINGS).index(status.stage) for status in curves.history]
@@ -41,16 +46,15 @@ def history_figure(replay: Replay) -> Figure:
     stage.set(ylabel="stage", yticks=range(3), yticklabels=STAGE_MEANINGS)
     stage.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
-    weights.set(xlabel="rows learned", ylabel="weight")
-    if model is not None and model.weights:
-        names = list(islice(ranked_weights(replay, model), WEIGHTS_SHOWN))
-        paths = np.array([curves.weight(model.key, name) for name in names]).T
-        legend = weights.legend(
-            weights.plot(rows, paths), names, loc="upper left", bbox_to_anchor=(1, 1)
-        )
-        for text in legend.get_texts():
-            text.set_parse_math(False)
-        settled = paths[len(paths) // 20 :]  # the first estimates are wild
-        low, high = np.nanmin(settled), np.nanmax(settled)
-        weights.set_ylim(low - (room := 0.1 * (high - low) or 1), high + room)
+    stage.set_xlabel("rows learned")
+
+    if model is not None:  # each weight has its own units, and so its own axes
+        for at, name in enumerate(islice(ranked_weights(replay, model), WEIGHTS_SHOWN)):
+            path = curves.weight(model.key, name)
+            axes = below.add_subplot(2, WEIGHTS_SHOWN // 2, at + 1)
+            axes.plot(rows, path)
+            axes.set_title(f"weight of {name}", fontsize="medium", parse_math=False)
+            known = path[np.isfinite(path)]
+            span = Axis.around(known[len(known) // 20 :])  # the first estimates are wild
+            axes.set_ylim(span.low, span.high)
     return figure

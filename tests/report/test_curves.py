@@ -2,9 +2,11 @@ from math import nan
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from stream_lms.engine.status import Status
-from stream_lms.report.charts import number
+from stream_lms.report.charts import Axis, number
 from stream_lms.report.curves import Curves
 
 
@@ -19,15 +21,16 @@ def test_rmse_is_over_the_window_and_not_the_whole_run():
         )
         for n in range(100, 1001, 100)
     ]
-    curves = Curves.since_start(history)
+    curves = Curves([Status(), *history])
     np.testing.assert_allclose(curves.rmse(), [nan] + [3] * 5 + [0.5] * 5)
     np.testing.assert_allclose(curves.rmse("mean"), [nan] + [4] * 10)
 
 
 def test_stages_cover_the_run_and_drifts_fall_where_their_count_rose():
     seen = [("I", 0), ("II", 0), ("II", 0), ("III", 0), ("I", 1), ("I", 1)]
-    curves = Curves.since_start(
-        [
+    curves = Curves(
+        [Status()]
+        + [
             Status(learned=10 * place, scored=10 * place, stages={stage: 1}, drifts=drifts)
             for place, (stage, drifts) in enumerate(seen, start=1)
         ]
@@ -38,7 +41,7 @@ def test_stages_cover_the_run_and_drifts_fall_where_their_count_rose():
 
 def test_a_run_from_a_saved_model_begins_where_that_model_stopped():
     history = [Status(learned=900 + n, scored=n, stages={"III": 1}, drifts=2) for n in (10, 20)]
-    curves = Curves.since_start(history)
+    curves = Curves([Status(learned=900, drifts=2), *history])
     assert (curves.stages(), curves.drifts()) == ([("III", 900, 920)], [])
 
 
@@ -55,3 +58,13 @@ def test_a_run_from_a_saved_model_begins_where_that_model_stopped():
 )
 def test_numbers_are_short(value, text):
     assert number(value) == text
+
+
+@given(st.floats(-1e100, 1e100), st.floats(0, 1e100))
+@settings(max_examples=300, deadline=None, derandomize=True)
+def test_ticks_differ_and_say_where_they_are(low, extent):
+    axis = Axis.around(np.array([low, low + extent]))
+    shares, labels = zip(*axis.ticks(), strict=True)
+    assert len(set(labels)) == len(labels) >= 2
+    said = [float(label.replace(",", "")) for label in labels]
+    np.testing.assert_allclose(100 * axis.share(said), shares, atol=2)

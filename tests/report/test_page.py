@@ -4,13 +4,14 @@ import json
 import os
 
 import numpy as np
+import pandas as pd
 import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
-import stream_lms
 from stream_lms.engine.batches import Predictions
 from stream_lms.report import charts, write_report
+from stream_lms.report.run import replay
 from tests.tools import require
 
 AWKWARD = ["<script>document.title='run'</script>", "=1+1", 'a"b\\c', "$\\frac{$ 温度", "{{ 7*7 }}"]
@@ -39,7 +40,7 @@ def report(browser, tmp_path):
     def open_report(rows, target="y", **options):
         source, page = tmp_path / "rows.jsonl", tmp_path / "report.html"
         source.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        write_report(page, stream_lms.replay(source, target=target, **options))
+        write_report(page, replay(source, target=target, **options))
         browser.get(page.as_uri())
         # The page's policy forbids every fetch, so the console would tell of any attempt.
         assert browser.get_log("browser") == []
@@ -68,11 +69,11 @@ def test_a_drifting_run_shows_every_chart_and_the_final_weights(report, browser)
     )
     assert weights == pytest.approx({"intercept": 5, "a": -2, "b": 3}, abs=0.05)
     tiles = dict(zip(texts("dt"), texts("dt + dd"), strict=True))
-    assert tiles["Samples learned"] == "4,000"
-    stages = browser.find_elements(By.CSS_SELECTOR, "#loss [id^=stage-]")
-    assert texts("#advice .badge") == [f"Stage {stages[-1].get_attribute('id').split('-')[1]}"]
-    assert len(texts("#loss [id^=stage-I-]")) >= 2  # at the start, and after the drift
-    drift = browser.find_element(By.CSS_SELECTOR, "#drifts use")
+    assert tiles["Rows learned"] == "4,000"
+    stages = [e.get_attribute("class") for e in browser.find_elements(By.CSS_SELECTOR, "#loss path.area")]
+    assert texts("#advice .badge") == [f"Stage {stages[-1].split('-')[1]}"]
+    assert stages.count("area stage-I") >= 2  # at the start, and after the drift
+    drift = browser.find_element(By.CSS_SELECTOR, "#loss path.drift")
     chart = browser.find_element(By.CSS_SELECTOR, "#loss svg").rect
     assert (drift.rect["x"] - chart["x"]) / chart["width"] == pytest.approx(0.52, abs=0.04)
 
@@ -109,19 +110,124 @@ def test_a_row_that_decides_the_score_is_pointed_out(report):
 
 
 def test_no_interval_is_drawn_before_there_is_one():
-    def drawing(first_reach):
-        y, reach = np.arange(9.0), np.array([first_reach] * 3 + [1.0] * 6)
-        with charts.own_style():
-            return charts.predictions(Predictions(y, y, y, y - reach, y + reach, y, None, None), 9)
-
-    assert drawing(np.inf) == drawing(np.nan) != drawing(1e9)
+    y, reach = np.arange(9.0), np.array([np.inf] * 3 + [1.0] * 6)
+    chart = charts.predictions(Predictions(y, y, y, y - reach, y + reach, y, None, None))
+    assert dict(chart.marks)["area interval"].count("M") == 6
 
 
-def test_a_curve_gets_options_to_type(report):
-    texts = report([row | {"y": row["y"] + row["a"] ** 2} for row in line(3000)])
-    assert texts("#advice bdi") == ["a"]
-    assert "--basis FIELD=poly:3" in texts("#advice code")
-    assert texts("#cautions") == []
+def test_a_curve_gets_advice_that_names_its_field(report):
+    texts = report([row | {"y": row["y"] + row["a"] ** 2} for row in line(3000)], model="rls")
+    assert "poly:" in texts("#advice")[0]
+    assert texts(".cautions") == []
+
+
+def test_what_matters_is_ranked_by_effect_and_not_by_weight(report):
+    rows = [row | {"a": row["a"] / 1e4, "b": row["b"] * 1e4} for row in line(2000)]
+    texts = report(rows)
+    assert texts("#effects td bdi") == texts("#weights td bdi") == ["b", "a"]
+    effects = [float(text.lstrip("±")) for text in texts("#effects td.figure")]
+    assert effects == pytest.approx([3, 2], rel=0.05)
+
+
+def test_the_header_gives_the_options(report):
+    texts = report(line(50), model="lms", scale=False, step=0.01, basis={"a": "poly:2"})
+    expected = ["--target y", "--model lms", "--step 0.01", "--no-scale", "--basis a=poly:2"]
+    assert texts("header code") == expected
+
+
+def sites(count=6000):
+    """Eight busy sites whose sizes differ, and a quiet one whose target is only noise."""
+    noise = np.random.default_rng(1).normal(500, 3, count)
+    for n, row in enumerate(line(count, ("temperature_of_the_cooling_water_inlet", "b"))):
+        if n % 41:
+            yield row | {"site": f"site {n % 8}", "y": row["y"] * 10 ** (n % 8 / 2)}
+        else:
+            yield row | {"site": "broken", "y": noise[n]}
+
+
+def test_the_worst_key_has_its_baselines_weights_and_own_axis(report):
+    texts = report(sites(), key="site")
+    assert "broken" not in texts("#keys td bdi")
+    card = "#worst article:first-child"
+    assert texts(f"{card} h3 bdi") == ["broken"]
+    assert "running mean" in texts(card)[0] and "intercept" in texts(card)[0]
+    assert all(480 < float(tick) < 520 for tick in texts(f"{card} .y span"))
+
+
+def test_a_run_from_a_saved_model_counts_its_own_rows(report, tmp_path):
+    report(line(900), save=tmp_path / "saved")
+    texts = report(line(300), start_from=tmp_path / "saved")
+    assert texts(".tiles dd")[:2] == ["300", "0 rejected, after 900 in the saved model"]
+
+
+def test_a_join_says_why_it_draws_no_targets(report):
+    messages = []
+    for n, row in enumerate(line(300)):
+        messages += [{"id": n, "a": row["a"], "b": row["b"]}, {"id": n, "y": row["y"]}]
+    assert "No targets are drawn: with --id" in report(messages, id="id")("#predictions")[0]
+
+
+# Every piece of text that is small, cut off, split within a word, or faint against what is behind it.
+UNREADABLE = """
+const faults = [], walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+const light = colour => colour.match(/[\\d.]+/g).slice(0, 3).reduce(
+    (sum, c, i) => sum + [0.2126, 0.7152, 0.0722][i] * ((c / 255 + 0.055) / 1.055) ** 2.4, 0.05);
+while (walker.nextNode()) {
+    const text = walker.currentNode, element = text.parentElement, style = getComputedStyle(element);
+    if (!text.data.trim() || !element.checkVisibility()) continue;
+    if (parseFloat(style.fontSize) < 10) faults.push("small: " + text.data);
+    let behind = element, ground;
+    while (behind && (ground = getComputedStyle(behind).backgroundColor) == "rgba(0, 0, 0, 0)")
+        behind = behind.parentElement;
+    const ratio = light(style.color) / light(behind ? ground : "rgb(255, 255, 255)");
+    if (Math.max(ratio, 1 / ratio) < 4.5) faults.push("faint: " + text.data);
+    const box = (element.closest("td, th, section, dl > div") || document.body).getBoundingClientRect();
+    for (const word of text.data.matchAll(/[\\w.,]+/g)) {
+        const range = new Range();
+        range.setStart(text, word.index);
+        range.setEnd(text, word.index + word[0].length);
+        const [rect, ...more] = range.getClientRects();
+        if (more.length) faults.push("split: " + word[0]);
+        if (rect.left < box.left - 1 || rect.right > Math.min(box.right + 1, innerWidth))
+            faults.push("cut: " + word[0]);
+    }
+}
+for (const axis of document.querySelectorAll(".x, .y")) {
+    const rects = [...axis.children].map(label => label.getBoundingClientRect());
+    if (rects.some((r, i) => i && r.left < rects[i - 1].right && r.bottom > rects[i - 1].top))
+        faults.push("crowded: " + axis.textContent);
+}
+return faults;
+"""
+
+
+@pytest.mark.parametrize("options", [{"key": "site"}, {}], ids=["keyed", "one model"])
+def test_it_reads_on_a_phone_in_the_dark_and_in_print(report, browser, options):
+    report(sites(), **options)
+    views = [(390, "screen", "light"), (390, "screen", "dark"), (1200, "screen", "dark")]
+    try:
+        for width, media, scheme in [*views, (700, "print", "dark")]:
+            size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+            features = [{"name": "prefers-color-scheme", "value": scheme}]
+            browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+            browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": media, "features": features})
+            assert browser.execute_script(UNREADABLE) == [], (width, media, scheme)
+            assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+            paper = browser.find_element(By.ID, "verdict").value_of_css_property("background-color")
+            assert ("255, 255, 255" in paper) == (scheme == "light" or media == "print")
+    finally:
+        browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+        browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {})
+
+
+def test_a_run_shows_its_report_inside_another_page(browser, tmp_path):
+    run = replay(pd.DataFrame(line(300, AWKWARD)), "y")
+    (tmp_path / "notebook.html").write_text(f"<meta charset=utf-8>{run._repr_html_()}")
+    browser.get((tmp_path / "notebook.html").as_uri())
+    browser.switch_to.frame(0)
+    names = [e.text for e in browser.find_elements(By.CSS_SELECTOR, "#effects td bdi")]
+    browser.switch_to.default_content()
+    assert sorted(names) == sorted(AWKWARD)
 
 
 def test_a_keyed_run_lists_its_busiest_keys_first(report):
@@ -138,12 +244,16 @@ def test_a_keyed_run_lists_its_busiest_keys_first(report):
         (list(line(7)), {"model": "rls"}),
         (list(line(200)), {"model": "lms", "diagnose": False}),
         ([{"a": 1.0, "y": 0.0}] * 200, {}),
+        ([{"a": 1.0, "y": 1013.25}] * 200, {}),
+        ([row | {"y": 1e12 + row["y"]} for row in line(200)], {}),
         ([{"a": float(n), "y": 1e90 * n} for n in range(200)], {"model": "l1"}),
     ],
-    ids=["one row", "seven rows", "no diagnostics", "constant", "huge"],
+    ids=["one row", "seven rows", "no diagnostics", "zero", "constant", "far from zero", "huge"],
 )
 @pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 def test_a_degenerate_run_still_reads_well(report, rows, options):
     texts = report(rows, **options)
     assert texts("dt + dd")[0] == str(len(rows))
     assert not {"nan", "None", "inf"} & set(texts("body")[0].split())
+    for axis in texts(".x, .y"):
+        assert len(set(axis.split())) == len(axis.split()) > 0

@@ -13,6 +13,7 @@ from ...kernels.core import Rule
 from ...kernels.inputs.moments import CONSTANT, Moments
 from ...kernels.inputs.sparse import FIRST_PLACE, Rest
 from ...kernels.monitoring.residuals import Residuals
+from ...kernels.rules.terms import FEATURES, TARGET, Entry
 from ..fit import Fit
 
 if TYPE_CHECKING:
@@ -21,17 +22,21 @@ if TYPE_CHECKING:
 Name = TypeVar("Name")
 
 
+@np.errstate(over="ignore")
 def effects(model: LinearModel) -> dict[Any, float]:
-    """Of every feature and every term that the model chose itself, largest first."""
+    """Of every feature, with the terms that the model made from it, largest first."""
     names = model.bank.names
     _, deviations = moments(model, np.array([model.bank.positions[n] for n in names], np.int64))
-    sizes = np.abs(model.weights_of(names)) * deviations
-    return largest_first(dict(zip(names, sizes.tolist(), strict=True)) | term_effects(model, "y"))
+    variances = dict(zip(names, np.square(model.weights_of(names) * deviations), strict=True))
+    for name, added in variance_of_terms(model, "y").items():
+        variances[name] = variances.get(name, 0.0) + added
+    return largest_first(variances)
 
 
-def largest_first(sizes: Mapping[Name, float]) -> dict[Name, float]:
-    """Without those that are not known."""
-    return dict(sorted((item for item in sizes.items() if item[1] >= 0), key=lambda item: -item[1]))
+def largest_first(variances: Mapping[Name, float]) -> dict[Name, float]:
+    """Standard deviations, without those that are not known."""
+    known = [(name, sqrt(max(size, 0.0))) for name, size in variances.items() if size == size]
+    return dict(sorted(known, key=lambda item: -item[1]))
 
 
 def moments(model: LinearModel, positions: Ints) -> tuple[Floats, Floats]:
@@ -67,13 +72,27 @@ def _block_variances(model: LinearModel) -> Floats:
     return variances
 
 
-def term_effects(model: Any, target: str) -> dict[str, float]:
-    """The terms' variances are in the sums of products that their weights are solved from."""
+def variance_of_terms(model: Any, target: str) -> dict[Any, float]:
+    """What the model's own terms add to the variance of each feature's part of the prediction.
+
+    A product counts for each of its factors, and all of the target's lags count as one feature.
+    """
     if not getattr(model, "terms", None):
         return {}
     slot = model.bank.terms_in(model.slot)
-    names, first, gram = slot.names(model.bank.block, target), slot.table.first_term, slot.fit.gram
-    columns = np.arange(first, first + len(names))
-    variances = gram[columns, columns] / gram[0, 0] - (gram[columns, 0] / gram[0, 0]) ** 2
-    sizes = np.abs(slot.served.share * slot.served.weights[columns]) * np.sqrt(variances.clip(0))
-    return dict(zip(names, sizes.tolist(), strict=True))
+    entries, size = slot.table.entries, len(slot.table.units())
+    products = slot.fit.gram[:size, :size] / slot.fit.gram[0, 0]  # column 0 is the constant
+    covariance = products - np.outer(products[0], products[0])
+    weights = slot.served.share * slot.served.weights[:size]
+    columns, sources, lags = entries[:, [Entry.COLUMN, Entry.SOURCE, Entry.LAG]].T.astype(int)
+    is_plain = (columns < slot.table.first_term) & (lags == 0)  # these are in `weights` already
+    added: dict[Any, float] = {}
+    for source in np.unique(sources[~is_plain]).tolist():
+        own = np.isin(np.arange(size), columns[(sources == source) & ~is_plain]) * weights
+        name = f"earlier {target}" if source == TARGET else model.bank.block[source - FEATURES]
+        added[name] = float(own @ covariance @ own)
+        for plain in columns[(sources == source) & is_plain]:
+            _, (deviation,) = moments(model, np.array([source - FEATURES]))
+            together = covariance[plain] @ own / sqrt(max(covariance[plain, plain], CONSTANT))
+            added[name] += 2 * model.weights_of([name])[0] * deviation * together
+    return added

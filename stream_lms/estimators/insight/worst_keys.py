@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from math import nan
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from ...arrays import Flags, Floats, Ints
 from ...kernels.core import TINY
 from ...kernels.monitoring.scores import MEMORY
-from ..keys import Contest, Keys
+from ..keys import LONGEST_MEMORY, Contest, Keys, _compare
 
 WORST = 5
 DOUBT = 2.0  # standard errors, so that a few unlucky rows do not make a key the worst
@@ -73,7 +74,18 @@ def _losses(keys: Keys, slots: Ints) -> Floats:
     """Of the model that answers for each key, its running mean and its previous target."""
     names = ("loss", "mean_baseline_loss", "previous_baseline_loss")
     losses = np.array([keys.bank.field(f"Scores.{name}")[slots] for name in names])
-    own, shared = (keys.contests[slots, at] for at in (Contest.OWN_LOSS, Contest.SHARED_LOSS))
-    borrows = _borrows(keys, slots) & (own > 0)
-    losses[0, borrows] *= shared[borrows] / own[borrows]
+    rows, sums = (keys.contests[slots, at] for at in (Contest.ROWS, Contest.SHARED_LOSS))
+    borrows = _borrows(keys, slots) & (rows > 1)
+    losses[0, borrows] = sums[borrows] / np.interp(rows[borrows], *_rows_in_a_contest())
     return losses
+
+
+@cache
+def _rows_in_a_contest() -> tuple[Floats, Floats]:
+    """By a key's rows, how many its faded sums of squared errors are worth."""
+    contests, rows = np.zeros((1, len(Contest))), np.arange(1.0, 10 * LONGEST_MEMORY)
+    worth = np.empty(len(rows))
+    for at in range(len(rows)):
+        _compare(contests, 0, 1.0, 1.0)
+        worth[at] = contests[0, Contest.SHARED_LOSS]
+    return rows, worth
