@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import replace
 from math import sqrt
 
@@ -19,6 +20,7 @@ from .schema.column import Column
 from .schema.numbers import Number
 from .status import ModelStatus, Status
 
+EXACT_VALUES = 1024  # of a large category; a sample of as many stands for the others
 _EVEN = sqrt(3) * np.linspace(-1, 1, 65)[1::2]  # evenly spread values of mean 0 and variance 1
 
 
@@ -49,35 +51,51 @@ def ranked(status: Status, predictor: Predictor) -> Status:
 def field_effects(predictor: Predictor, slot: int) -> dict[str, float]:
     """The standard deviation of what each field adds to a prediction."""
     model, layout = predictor.models.estimator.at(slot), predictor.featurizer.layout
-    owned = [(column, features) for column in layout.columns if (features := column.owned())]
-    names = [name for _, features in owned for name in features]
-    lags = layout.names[: len(set(layout.names).difference(names))]
-    positions = np.fromiter(map(model.bank.positions.__getitem__, names + lags), np.int64)
-    weights = np.array(model.weights_of(names + lags))
-    means, deviations = moments(model, positions)
+
+    samples = [_sample(column) for column in layout.columns]
+    names = [*layout.names, *(name for sample in samples for name in sample)]
+    places = {name: at for at, name in enumerate(names)}
+    weights = np.array(model.weights_of(names))
+    means, deviations = moments(model, np.array([model.bank.positions[n] for n in names], np.int64))
+    apart = (weights * deviations) ** 2
     variances: defaultdict[str, float] = defaultdict(float)
-    variances.update(zip(map(str, lags), (weights * deviations)[len(names) :] ** 2, strict=True))
-    start = 0
-    for column, features in owned:
-        own, start = slice(start, start + len(features)), start + len(features)
-        variances[column.field] += _variance(
-            column, slot, weights[own], means[own], deviations[own]
-        )
-    fields = {name: c.field for c, _ in owned for name in (*c.features(), c.absent)}
+    fields: dict[Hashable, str] = {}
+    for column, sample in zip(layout.columns, samples, strict=True):
+        features = column.features()
+        fields |= dict.fromkeys([*features, column.absent], column.field)
+        if len(features) > 1:
+            own = [places[name] for name in features]
+            described = weights[own], means[own], deviations[own]
+            variances[column.field] += _variance(column, slot, *described)
+        else:
+            sample = dict.fromkeys(features, 1) | sample
+        for name, count in sample.items():
+            variances[column.field] += count * apart[places[name]]
+    for name in layout.names:
+        if name not in fields:  # a lag of the target
+            variances[str(name)] += apart[places[name]]
     for name, added in variance_of_terms(model, predictor.job.target).items():
         variances[fields.get(name, str(name))] += added
     return largest_first(variances)
+
+
+def _sample(column: Column) -> dict[Hashable, int]:
+    """The features beside the dense ones, and how many each stands for. Common ones come first."""
+    values = column.values if isinstance(column, Category) else []
+    stride = 1 + len(values) // EXACT_VALUES
+    sample: dict[Hashable, int] = {} if column.absent is None else {column.absent: 1}
+    sample |= dict.fromkeys(values[:EXACT_VALUES], 1)
+    return sample | dict.fromkeys(values[EXACT_VALUES::stride], stride)
 
 
 def _variance(
     column: Column, slot: int, weights: Floats, means: Floats, deviations: Floats
 ) -> float:
     """The features of a category exclude each other, and those of a curve move together."""
-    dense, apart = len(column.features()), (weights * deviations) ** 2
     if isinstance(column, Category):
-        shares = means[:dense].clip(0, 1)
-        together = shares @ weights[:dense] ** 2 - (shares @ weights[:dense]) ** 2
-        return float(max(together, 0.0) + apart[dense:].sum())
+        shares = means.clip(0, 1)
+        together = shares @ weights**2 - (shares @ weights) ** 2
+        return float(max(together, 0.0))
     if isinstance(column, Number) and any(isinstance(b, Powers | Bumps) for b in column.bases):
         if column.value is None:
             centres = next(b for b in column.bases if isinstance(b, Bumps)).centres(slot)
@@ -86,5 +104,5 @@ def _variance(
             values = means[0] + deviations[0] * _EVEN
         parts = [basis.expand(values, np.full(len(values), slot), False) for basis in column.bases]
         features = np.column_stack([values] * (column.value is not None) + parts)
-        return float(np.var(np.nan_to_num(features) @ weights[:dense]) + apart[dense:].sum())
-    return float(apart.sum())
+        return float(np.var(np.nan_to_num(features) @ weights))
+    return float(np.sum((weights * deviations) ** 2))

@@ -14,6 +14,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 from ..arrays import Floats
 from ..engine.batches import Predictions
 from ..estimators.insight.display import number
+from ..kernels.core import TINY
 from .curves import Curves
 
 __all__ = ["Chart", "loss", "number", "over_time", "predictions", "sparkline"]
@@ -34,7 +35,7 @@ class Axis:
         """With a margin, and with some extent even if the values are all one."""
         low, high = float(values.min()), float(values.max())
         room = max(0.06 * (high - low), 1e-13 * abs(high)) if high > low else 0.1 * abs(high) or 1
-        return cls(low - room, high + room)
+        return cls(low - max(room, TINY), high + max(room, TINY))
 
     @np.errstate(divide="ignore", invalid="ignore")
     def share(self, values: Floats | Sequence[float]) -> Floats:

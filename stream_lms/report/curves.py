@@ -1,5 +1,7 @@
 """What the charts draw, worked out from the statuses that a replay kept."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
@@ -20,6 +22,11 @@ class Curves:
     """Every array has an entry for each status, of which the first is from before any row."""
 
     history: Sequence[Status]
+
+    @classmethod
+    def since_start(cls, history: Sequence[Status], start: Status | None = None) -> Curves:
+        """A run that goes on from a saved model gives that model's status as its `start`."""
+        return cls([start or Status(), *history])
 
     def of(self, read: Callable[[Status], float]) -> Floats:
         return np.array([read(status) for status in self.history], dtype=np.float64)

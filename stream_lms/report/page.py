@@ -39,7 +39,7 @@ class Weight:
 
 
 def render(replay: Replay) -> str:
-    curves, status = Curves([replay.start, *replay.history]), replay.status
+    curves, status = Curves.since_start(replay.history, replay.start), replay.status
     busiest, summary = next(iter(status.models), None), replay.summary
     diagnosed = replay.job.diagnose is not False
     recent = rows_of(replay.served, slice(-PREDICTIONS_SHOWN, None))

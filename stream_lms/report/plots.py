@@ -28,7 +28,10 @@ class ShownFigure(Figure):
 
 
 def history_figure(replay: Replay) -> Figure:
-    curves, model = Curves([replay.start, *replay.history]), next(iter(replay.status.models), None)
+    curves, model = (
+        Curves.since_start(replay.history, replay.start),
+        next(iter(replay.status.models), None),
+    )
     rows, figure = curves.samples, ShownFigure(figsize=(9, 7), layout="constrained")
     above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=(6, 5)).flat
     loss, stage = above.subplots(2, sharex=True, height_ratios=(3, 1))

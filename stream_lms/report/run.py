@@ -30,19 +30,22 @@ QUIET_SECONDS, REFRESH_SECONDS = 2.0, 0.25
 
 @dataclass(frozen=True, repr=False)
 class Run(Replay):
-    """What `replay` gives. Tables are of the replayed frame's library, or else pandas' or Arrow's."""
+    """What `replay` gives. Its tables are of the replayed frame's kind, or else pandas'."""
 
     library: Any = None
 
     def _frame(self, columns: dict[str, Any]) -> Any:
         import narwhals
 
-        library = self.library or ("pandas" if find_spec("pandas") else "pyarrow")
+        library: Any = self.library or ("pandas" if find_spec("pandas") else "pyarrow")
         return narwhals.from_dict(columns, backend=library).to_native()
 
     def history_frame(self) -> Any:
-        """A row for each point of `history`. The step and weights are the busiest key's, if keyed."""
-        curves, model = Curves([self.start, *self.history]), next(iter(self.status.models), None)
+        """A row for each point of `history`. With keys, the weights are the busiest key's."""
+        curves, model = (
+            Curves.since_start(self.history, self.start),
+            next(iter(self.status.models), None),
+        )
         columns: dict[str, Any] = {
             "learned": curves.samples.astype(np.int64),
             "rmse": curves.rmse(),

@@ -61,7 +61,7 @@ def test_a_model_shows_its_state_and_names_stay_text():
     assert "Fourier(period=24, on=&#x27;c&#x27;) | RLSRegressor(l2=1e-09)" in model._repr_html_()
     model.learn_many(X, Y)
     for shown in (model._repr_html_(), model[-1]._repr_html_()):
-        assert "5,000 rows" in shown and "&lt;b&gt; ±1" in shown and "<b>" not in shown
+        assert "5,000 rows" in shown and "&lt;b&gt; ±" in shown and "<b>" not in shown
 
 
 def test_diagnostics_leave_out_what_is_not_known():

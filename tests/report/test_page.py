@@ -70,7 +70,9 @@ def test_a_drifting_run_shows_every_chart_and_the_final_weights(report, browser)
     assert weights == pytest.approx({"intercept": 5, "a": -2, "b": 3}, abs=0.05)
     tiles = dict(zip(texts("dt"), texts("dt + dd"), strict=True))
     assert tiles["Rows learned"] == "4,000"
-    stages = [e.get_attribute("class") for e in browser.find_elements(By.CSS_SELECTOR, "#loss path.area")]
+    stages = [
+        e.get_attribute("class") for e in browser.find_elements(By.CSS_SELECTOR, "#loss path.area")
+    ]
     assert texts("#advice .badge") == [f"Stage {stages[-1].split('-')[1]}"]
     assert stages.count("area stage-I") >= 2  # at the start, and after the drift
     drift = browser.find_element(By.CSS_SELECTOR, "#loss path.drift")
@@ -167,13 +169,14 @@ def test_a_join_says_why_it_draws_no_targets(report):
     assert "No targets are drawn: with --id" in report(messages, id="id")("#predictions")[0]
 
 
-# Every piece of text that is small, cut off, split within a word, or faint against what is behind it.
+# Every piece of text that is small, cut off, split within a word, or faint on its ground.
 UNREADABLE = """
 const faults = [], walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
 const light = colour => colour.match(/[\\d.]+/g).slice(0, 3).reduce(
     (sum, c, i) => sum + [0.2126, 0.7152, 0.0722][i] * ((c / 255 + 0.055) / 1.055) ** 2.4, 0.05);
 while (walker.nextNode()) {
-    const text = walker.currentNode, element = text.parentElement, style = getComputedStyle(element);
+    const text = walker.currentNode, element = text.parentElement;
+    const style = getComputedStyle(element);
     if (!text.data.trim() || !element.checkVisibility()) continue;
     if (parseFloat(style.fontSize) < 10) faults.push("small: " + text.data);
     let behind = element, ground;
@@ -181,7 +184,8 @@ while (walker.nextNode()) {
         behind = behind.parentElement;
     const ratio = light(style.color) / light(behind ? ground : "rgb(255, 255, 255)");
     if (Math.max(ratio, 1 / ratio) < 4.5) faults.push("faint: " + text.data);
-    const box = (element.closest("td, th, section, dl > div") || document.body).getBoundingClientRect();
+    const holder = element.closest("td, th, section, dl > div") || document.body;
+    const box = holder.getBoundingClientRect();
     for (const word of text.data.matchAll(/[\\w.,]+/g)) {
         const range = new Range();
         range.setStart(text, word.index);
@@ -210,7 +214,9 @@ def test_it_reads_on_a_phone_in_the_dark_and_in_print(report, browser, options):
             size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
             features = [{"name": "prefers-color-scheme", "value": scheme}]
             browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
-            browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": media, "features": features})
+            browser.execute_cdp_cmd(
+                "Emulation.setEmulatedMedia", {"media": media, "features": features}
+            )
             assert browser.execute_script(UNREADABLE) == [], (width, media, scheme)
             assert browser.execute_script("return document.documentElement.scrollWidth") <= width
             paper = browser.find_element(By.ID, "verdict").value_of_css_property("background-color")
