@@ -95,7 +95,7 @@ def choose(histories: Mapping[int, Sequence[Entry]], moment: int) -> dict[int, E
         if entry.time <= moment or (entry.reason == "start" and entry.version == 0)
     }
     if chosen.keys() == histories.keys() and any(
-        entry.learned and entry.time <= moment for entry in chosen.values()
+        (entry.learned or entry.keys) and entry.time <= moment for entry in chosen.values()
     ):
         return chosen
     raise UserError(

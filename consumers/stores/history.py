@@ -31,6 +31,7 @@ class Entry(msgspec.Struct, frozen=True):
     version: int
     learned: int
     size: int
+    keys: int = 0  # those of a starting model have learned, though `learned` does not count it yet
 
     def part_names(self) -> list[str]:
         return [f"{self.number}/{part}" for part in range(-(-self.size // PART_BYTES))]

@@ -78,13 +78,14 @@ class Shard:
         """Keep the model as it is now. It is stored with the next checkpoint."""
         if not self._snapshot_every:
             return
-        packed = history.pack(self.engine.export())
+        packed, status = history.pack(self.engine.export()), self.engine.status()
         entry = history.Entry(
             number=self._history[-1].number + 1 if self._history else 0,
             time=now(),
             reason=reason,
             version=self.ledger.sequence if version is None else version,
-            learned=self.engine.status().learned,
+            learned=status.learned,
+            keys=status.keys,
             size=len(packed),
         )
         before, self._history = self._history, history.thinned([*self._history, entry])
