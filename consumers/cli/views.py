@@ -8,12 +8,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from stream_lms.report import BASIS_OPTIONS
-
 from ..monitoring.logs import plain
 
 SHOWN_WEIGHTS = 20
 SHOWN_KEYS = 20
+SHOWN_EFFECTS = 10
 
 
 def show_counts(counts: Mapping[str, Any]) -> None:
@@ -45,18 +44,19 @@ def show_summary(summary: Mapping[str, Any]) -> None:
             ("Intervals", f"held {summary['coverage']:.1%} of the targets"),
         ]
     if "join_outcomes" in summary:
-        # Only an untrained model ties with both baselines.
-        if summary["rmse"] and {*summary["baseline_rmse"].values()} == {summary["rmse"]}:
+        if summary["learned"] and summary["rmse"] is None:
             rows += [
-                ("", "These errors are an untrained model's: the events preceded every label.")
+                ("RMSE", "unknown: the events preceded every label, so met an untrained model")
             ]
         rows += [("Labels", _counts(summary["join_outcomes"]) or "none")]
         rows += [("Waiting", _counts(summary["join_waiting"]) or "none")]
     if "weights" not in summary:
         stages = {f"in stage {stage}": count for stage, count in summary["stages"].items()}
         _print_table([*rows, ("Keys", f"{summary['keys']:,}{_aside(stages)}")])
+        _print_rankings(summary)
         return
     _print_table([*rows, *_diagnosis(summary["diagnostics"])])
+    _print_rankings(summary)
     _print_weights(summary, SHOWN_WEIGHTS)
 
 
@@ -70,6 +70,7 @@ def show_model(model: Mapping[str, Any]) -> None:
         _print_table([*rows, *_diagnosis(model["diagnostics"])])
     if model["columns"]:
         _print_table(model["columns"].items(), ("Column", "Taken as"))
+    _print_rankings(model)
     if "keys" in model:
         busiest = [
             (key, _figure(one["learned"]), one["stage"], _figure(_root(one["diagnostics"]["loss"])))
@@ -116,12 +117,23 @@ def _diagnosis(diagnostics: Mapping[str, Any]) -> list[tuple[str, str]]:
     rows.append(("Advice", diagnostics["advice"]))
     if diagnostics["needs_basis"]:
         rows.append(("Needs a basis", ", ".join(map(str, diagnostics["needs_basis"]))))
-        rows += [("", f"{option} for {shape}") for option, shape in BASIS_OPTIONS.items()]
     return rows
 
 
+def _print_rankings(model: Mapping[str, Any]) -> None:
+    effects = [(f"±{effect:.3g}", name) for name, effect in model["effects"].items() if effect]
+    if effects:
+        _print_table(effects[:SHOWN_EFFECTS], ("Effect", "What moves the prediction most"))
+    figures = ("learned", "rmse", "mean_baseline_rmse", "previous_baseline_rmse")
+    worst = [(k["key"], *(_figure(k[n]) for n in figures)) for k in model.get("worst_keys", ())]
+    if worst:
+        headings = ("Worst keys", "Learned", "Recent RMSE", "Running mean", "Previous target")
+        _print_table(worst, headings)
+
+
 def _print_weights(model: Mapping[str, Any], most: int) -> None:
-    weights = [("(intercept)", model["intercept"]), *model["weights"].items()]
+    ranked = {name: model["weights"][name] for name in model["effects"] if name in model["weights"]}
+    weights = [("(intercept)", model["intercept"]), *(ranked | model["weights"]).items()]
     rows = [(name, _figure(weight)) for name, weight in weights[: most + 1]]
     _print_table(rows, ("Feature", "Weight"))
     if hidden := len(weights) - len(rows):

@@ -52,7 +52,7 @@ class Starter:
         options, manifest = self.options, copy.ledger.manifest
         if manifest is None:
             saved = snapshots.read(options.start_from) if options.start_from else None
-            shard = self._shard(number, Engine(self.job, saved), copy)
+            shard = self._shard(number, Engine(self.job, saved, migrate=options.migrate), copy)
             # Stored at once, so that a server can follow it and a restart starts where this did.
             shard.urgent = saved is not None or options.start() not in (None, "earliest")
             exported = saved.meta.get(POSITION) if saved else None

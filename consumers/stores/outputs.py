@@ -1,11 +1,13 @@
 """Write predictions and dead letters."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
 import numpy as np
 from kafka import KafkaAdminClient
+from kafka.errors import KafkaConnectionError
 
 from stream_lms.arrays import Ints
 from stream_lms.engine.batches import EVENTS, LABELS, Messages, Predictions, Reject, Spans
@@ -20,6 +22,8 @@ from ..broker import clients, topics
 from ..broker.connection import Connection
 from ..broker.internals.sending import Sender
 from ..options import ConsumeOptions
+
+log = logging.getLogger("stream_lms.consumer")
 
 DEFAULT_LIMIT = 1_048_588  # Kafka's max.message.bytes
 FRAMING_BYTES = 600  # a batch's header, and a letter's headers but for its detail
@@ -97,10 +101,11 @@ class Outputs:
         self._limits: dict[str, int] = {}
 
     def prepare(self, admin: KafkaAdminClient, events: topics.Topic) -> None:
-        for name in filter(None, (self._options.output_topic, self._options.dead_letter_topic)):
+        options = self._options
+        for name in filter(None, (options.output_topic, options.dead_letter_topic)):
             clients.ensure_topic(admin, name, events.partitions, replicas=events.replicas)
-            limit = topics.setting(admin, name, "max.message.bytes", "Taking it to be the default.")
-            self._limits[name] = int(limit or DEFAULT_LIMIT)
+            if name == options.dead_letter_topic or options.output_format == "arrow":
+                self._limits[name] = _largest_message(admin, name)
 
     def send(self, sender: Sender, shard: int, version: int, unsent: Unsent) -> None:
         """`version` is that of the checkpoint which the model had last made when it predicted."""
@@ -150,6 +155,15 @@ class Outputs:
                 fields["truncated"] = "true"
             headers.append([(name, str(v).encode(errors="replace")) for name, v in fields.items()])
         sender.send(topic, values, keys, np.array([r.partition for r in rejects]), headers)
+
+
+def _largest_message(admin: KafkaAdminClient, topic: str) -> int:
+    risk = "Taking it to be the default."
+    try:
+        return int(topics.setting(admin, topic, "max.message.bytes", risk) or DEFAULT_LIMIT)
+    except KafkaConnectionError:  # how librdkafka's embedded cluster refuses the question
+        log.warning("Cannot check max.message.bytes of topic %r. %s", topic, risk)
+        return DEFAULT_LIMIT
 
 
 def _texts(keys: list[bytes | None]) -> list[str | None]:

@@ -128,5 +128,7 @@ class Shard:
         return merged
 
     def _status(self) -> Status:
-        status = self.engine.status()
-        return replace(status, partition=self.number) if self._origin.partitions else status
+        if not self._origin.partitions:
+            return self.engine.status()
+        # Every shard starts with all of a saved model's keys, and counts those that come to it.
+        return replace(self.engine.status(met_only=True), partition=self.number)

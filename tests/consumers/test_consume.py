@@ -113,8 +113,10 @@ def test_late_labels_from_their_own_topic_are_joined_in_order_across_a_restart(b
     assert summary["learned"] == 400
     assert (summary["weights"], summary["intercept"]) == weights(fed(job, rows, kinds)[0].model)
     targets = [row["y"] for row in events(400)]
-    errors = [p["prediction"] - targets[int(p["id"])] for p in predictions(broker, f"{topic}-out")]
-    assert len(errors) == 400
+    served = predictions(broker, f"{topic}-out")
+    assert len(served) == 400
+    # Labels are 21 events late, so the first 21 had nothing to learn from, and are not scored.
+    errors = [p["prediction"] - targets[int(p["id"])] for p in served if int(p["id"]) >= 21]
     assert summary["mae"] == pytest.approx(np.abs(errors).mean())
 
 

@@ -74,7 +74,7 @@ def test_consuming_a_produced_file_equals_replaying_it(run, topic, tmp_path, opt
 
 
 def test_a_recording_replays_as_the_live_model_bad_messages_included(run, broker):
-    bad = [b"", None, b"null", b"{}{}", b"\xff\xfe", b'{"x0":1e999,"y":1}', b'{"x0":"hot","y":1}']
+    bad = [b"", None, b"null", b"{}{}", b"\xff\xfe", b'{"x0":1e999,"y":1}', b'{"x0":1,"y":"hot"}']
     rows = events(3000)
     for place, message in enumerate(bad):
         rows.insert(400 * place + 200, message)

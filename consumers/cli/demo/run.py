@@ -116,7 +116,7 @@ def _caught_up(health: Health, sent: int, stop: threading.Event) -> Status | Non
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not stop.wait(0.01):
         for status in health.statuses:
-            if status.learned >= sent:
+            if status.predicted >= sent:
                 return status
         if time.monotonic() > deadline:
             raise UserError(f"The demo's consumer is stuck while {health.phase}.")
