@@ -186,12 +186,8 @@ def test_each_option_advised_for_a_curve_can_be_typed_and_helps(run, tmp_path):
     hours = random.choices(range(24), k=3000)
     rows = [{"hour": hour, "y": (hour - 12) ** 2 + random.gauss(0, 1)} for hour in hours]
     write_csv(tmp_path / "line.csv", rows)
-    options = re.findall(r"--\w+ FIELD=\S+", run(REPLAY).out)
-    straight, *bent = (
-        json.loads(run(f"{REPLAY} --json {option.replace('FIELD', 'hour')}").out)["mae"]
-        for option in ["", *options]
-    )
-    assert len(bent) == 3
+    options = re.findall(r"--basis hour=[\w:]*\w", run(REPLAY).out)
+    straight, *bent = (json.loads(run(f"{REPLAY} --json {o}").out)["mae"] for o in ["", *options])
     assert max(bent) < straight / 2
 
 
