@@ -71,6 +71,12 @@ def _made(model: Any, parameters: dict[str, Any], prefix: str = "") -> Any:
     )
 
 
+def _is_plain(values: Any, dimensions: int) -> bool:
+    """scikit-learn's checks would take longer than learning such an array, if it is small."""
+    is_array = type(values) is np.ndarray and values.dtype.kind == "f"
+    return is_array and values.ndim == dimensions and values.size > 0
+
+
 class _Wrapper(BaseEstimator):  # type: ignore[misc]
     """Its parameters are those of `template`, and `model_` is the model that has learned."""
 
@@ -83,7 +89,8 @@ class _Wrapper(BaseEstimator):  # type: ignore[misc]
         return self.get_params()[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name != "template" and "_changed" in vars(self) and name in self.get_params():
+        is_own = name == "template" or name.startswith("_") or name.endswith("_")
+        if not is_own and name in self.get_params():
             self._changed = self._changed | {name: value}
         else:
             super().__setattr__(name, value)
@@ -120,6 +127,9 @@ class _Wrapper(BaseEstimator):  # type: ignore[misc]
 
     def _table(self, X: Any, first: bool) -> Any:
         """A data frame with named columns goes through as it is, so that it may hold text."""
+        known = vars(self).get("n_features_in_") if "feature_names_in_" not in vars(self) else None
+        if not first and _is_plain(X, 2) and X.shape[1] == known:
+            return X
         is_frame = narwhals.dependencies.is_into_dataframe(X)
         if first or hasattr(self, "n_features_in_"):
             checked = X if is_frame else self._numbers(X)
@@ -138,6 +148,8 @@ class _Wrapper(BaseEstimator):  # type: ignore[misc]
         return check_array(X, sparse, ensure_all_finite="allow-nan", estimator=self, input_name="X")
 
     def _column(self, y: Any, dtype: Any) -> Any:
+        if _is_plain(y, 1) and np.isfinite(y).all():
+            return y
         if y is None:
             raise UserError("the model requires y to be passed, but the target y is None")
         return column_or_1d(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"), warn=True)

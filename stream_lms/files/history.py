@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from ..engine.status import Status
 from .pacing import Batch, part
 
-MOST_POINTS = 256
+MOST_POINTS = 128
 FIRST_STRIDE = 8
 
 
