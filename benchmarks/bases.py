@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 from river import compose, feature_extraction, preprocessing
 from scipy.special import expit
+from sklearn.linear_model import SGDRegressor
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures
 
+from stream_lms import LMSRegressor
 from stream_lms.basis import Fourier, Gaussian, Indicator, Lags, Polynomial, Sigmoid
 
 from .results import Comparison
@@ -98,6 +100,23 @@ def tables() -> Iterator[Comparison]:
     yield Comparison("basis, pandas", "Indicator", "scikit-learn OneHotEncoder", *seconds)
 
 
+def scikit_learn() -> Iterator[Comparison]:
+    X, y = stream(20_000, 10)[:2]
+
+    def loop(model: Any, size: int) -> None:
+        for at in range(0, len(X), size):
+            model.partial_fit(X[at : at + size], y[at : at + size])
+
+    for size in (100, len(X)):
+        seconds, _ = race(
+            lambda size=size: loop(LMSRegressor().to_sklearn(), size),
+            lambda size=size: loop(SGDRegressor(), size),
+            rows=len(X),
+        )
+        yield Comparison(f"partial_fit, {size:,} rows", "LMSRegressor", "SGDRegressor", *seconds)
+
+
 def run() -> Iterator[Comparison]:
     yield from one_row()
     yield from tables()
+    yield from scikit_learn()

@@ -10,6 +10,7 @@ import msgspec
 
 from ..engine.job import flag
 from ..estimators.insight.display import number
+from ..files.settings import settings_of
 
 BASELINES = {"mean": "the running mean", "previous": "the previous target"}
 TIE = 0.01  # of the baseline's error
@@ -39,11 +40,11 @@ def flags(*options: msgspec.Struct) -> Iterator[str]:
     """The options that differ from their defaults, as the command line takes them."""
     seen = set()
     for struct in options:
-        for field in msgspec.structs.fields(struct):
-            value = getattr(struct, field.name)
-            if value not in (field.default, {}) and field.name not in seen:
-                seen.add(field.name)
-                yield _typed(field.name, value)
+        for setting in settings_of(type(struct)):
+            value = getattr(struct, setting.name)
+            if value not in (setting.default, {}) and setting.name not in seen:
+                seen.add(setting.name)
+                yield _typed(setting.name, "hidden" if setting.secret else value)
 
 
 def _typed(name: str, value: Any) -> str:
