@@ -155,6 +155,8 @@ class Pipeline(Explorable, compose.Pipeline):
         self, method: str, X: Any, y: Any, w: Any, as_given: Callable[[Table, Any], Any]
     ) -> Any:
         model = self[-1]
+        if not isinstance(model, Explorable):
+            raise AttributeError(f"{type(model).__name__} has no {method}")
         if y is not None and self._lags_the_target and (getattr(model, "horizon", 1) or 1) > 1:
             raise UserError(
                 "TargetLags would show the model targets that are nearer than its horizon: "
@@ -163,11 +165,7 @@ class Pipeline(Explorable, compose.Pipeline):
         if self._is_all_ours:
             return getattr(model, method)(self._features(X, y, w), y, w)
         table = Table(X)
-        rows = self._row_by_row(table, y, w)
-        names = list(dict.fromkeys(name for row in rows for name in row))
-        features = Table(np.array([[row.get(name, 0.0) for name in names] for row in rows]))
-        features.names = names
-        outputs = model._outputs_many(features, y, w, 3)
+        outputs = self[-1]._outputs_many(_Rows(self._row_by_row(table, y, w)), y, w, 3)
         return as_given(table, outputs if "interval" in method else outputs[:, 0])
 
     @property
@@ -219,6 +217,18 @@ def _check_targets(table: Table, y: Any, w: Any) -> None:
         raise UserError(f"y and w need a value for each of the {table.rows} rows of X")
     numbers(y, "the target")
     check_weights(numbers(np.atleast_1d(w), "the weight w"))
+
+
+class _Rows(Table):
+    """Dicts as a table, in which an absent key is 0."""
+
+    def __init__(self, rows: list[Features]) -> None:
+        self.frame, self.sparse, self.rows, self._dicts = None, None, len(rows), rows
+        self.names = list(dict.fromkeys(name for row in rows for name in row))
+        self.array = np.empty(0, object)  # so that `floats` goes column by column
+
+    def column(self, name: Any) -> Any:
+        return np.array([row.get(name, 0.0) for row in self._dicts], object)
 
 
 class _Recorder(base.Regressor):

@@ -83,6 +83,12 @@ def test_any_river_transformer_is_taught_row_by_row(tmp_path):
         ours.save(tmp_path / "model")
 
 
+def test_a_key_passes_through_rivers_transformers():
+    model = basis.Pipeline(compose.Discard("b"), KeyedRegressor(key="c"))
+    expected = KeyedRegressor(key="c").predict_learn_many(WORDS[["a", "c"]], Y)
+    pd.testing.assert_series_equal(model.predict_learn_many(WORDS, Y), expected)
+
+
 def test_a_forecast_feeds_the_lags_and_changes_nothing():
     wave = np.sin(0.3 * np.arange(310))
     model = basis.TargetLags(2) | RLSRegressor(window=100)

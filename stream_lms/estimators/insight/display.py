@@ -73,9 +73,8 @@ class Explorable:
                     *(number(loss**0.5) for loss in errors)
                 )
             facts[f"Stage {found.stage}"] = found.advice
-        if model.learned:
-            largest = islice(model.effects.items(), SHOWN_EFFECTS)
-            facts["Largest effects"] = ", ".join(f"{name} ±{number(x, 3)}" for name, x in largest)
+        largest = islice(model.effects.items(), SHOWN_EFFECTS)
+        facts["Largest effects"] = ", ".join(f"{name} ±{number(x, 3)}" for name, x in largest if x)
         return call_of(self), {name: text for name, text in facts.items() if text}
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
