@@ -54,6 +54,19 @@ def test_any_spelling_of_the_times_gives_one_model(tmp_path, expected, write, sp
     assert run.predictions.tolist() == expected
 
 
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y %H:%M", "%m/%d/%y %I:%M %p", "%d.%m.%Y %H:%M"])
+def test_a_tables_date_order_holds_from_its_first_row(tmp_path, spelling):
+    def spelled(spelling):  # it starts on a Monday, 01/01/2024
+        rows = timed(lambda time: (time - timedelta(days=12)).strftime(spelling))
+        return replay(write_csv(tmp_path / "rows.csv", rows))
+
+    run, iso, day = spelled(spelling), spelled("%Y-%m-%dT%H:%M"), datetime(2024, 3, 2)
+    assert run.predictions.tolist() == iso.predictions.tolist()
+    if "%Y" in spelling:
+        saturday = iso.model.predict_one({"time": day})
+        assert run.model.predict_one({"time": day.strftime(spelling)}) == saturday
+
+
 def test_months_are_times_and_another_spelling_is_named(tmp_path):
     months = [{"month": f"{1964 + n // 12}-{n % 12 + 1:02}"} | row for n, row in enumerate(ROWS)]
     assert "'month' is taken as a time" in " ".join(
