@@ -56,6 +56,8 @@ def _blocks(
     if not fields:
         raise UserError(f"{origin} has no column of numbers, text or times.")
     names = spelt_as(fields, columns.named)
+    if "index" not in names:
+        names = ["index" if name == "__index_level_0__" else name for name in names]
     for batch in batches(BATCH_CELLS // len(fields) + 1):
         batch.validate(full=True)  # a Parquet reader does not check that text is UTF-8
         table = _flattened(pa.Table.from_batches([batch]))

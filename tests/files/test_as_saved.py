@@ -81,7 +81,9 @@ def test_an_unnamed_index_of_times_is_a_time(tmp_path, expected):
     frame.to_csv(tmp_path / "frame.csv")
     frame.to_parquet(tmp_path / "frame.parquet")
     for source in (tmp_path / "frame.csv", tmp_path / "frame.parquet", frame):
-        assert replay(source).predictions[100:] == pytest.approx(expected[100:])
+        run = replay(source)
+        assert run.predictions[100:] == pytest.approx(expected[100:])
+        assert "index:day_sin1" in run.model.weights
 
 
 def test_a_data_frame_is_replayed_as_its_file_is(expected):

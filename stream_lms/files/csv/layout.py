@@ -209,7 +209,9 @@ def _names(header: list[str], body: list[list[str]], origin: str) -> list[str | 
             "Give each column its own name, in the file or with --columns."
         )
     names = [name or (f"column {i + 1}" if filled[i] else None) for i, name in enumerate(header)]
-    if not header[0] and _starts_with_labels(body) and not _is_time(body[0][0]):
+    if not header[0] and _is_time(body[0][0]):
+        names[0] = names[0] if "index" in names else "index"
+    elif not header[0] and _starts_with_labels(body):
         log.info("Left out the first column: it has no name, so it holds row names.")
         names[0] = None
     return names
