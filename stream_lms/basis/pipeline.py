@@ -165,7 +165,7 @@ class Pipeline(Explorable, compose.Pipeline):
         if self._is_all_ours:
             return getattr(model, method)(self._features(X, y, w), y, w)
         table = Table(X)
-        outputs = self[-1]._outputs_many(_Rows(self._row_by_row(table, y, w)), y, w, 3)
+        outputs = self[-1]._outputs_many(_table_of(self._row_by_row(table, y, w)), y, w, 3)
         return as_given(table, outputs if "interval" in method else outputs[:, 0])
 
     @property
@@ -219,16 +219,22 @@ def _check_targets(table: Table, y: Any, w: Any) -> None:
     check_weights(numbers(np.atleast_1d(w), "the weight w"))
 
 
-class _Rows(Table):
-    """Dicts as a table, in which an absent key is 0."""
+class _Columns:
+    """Dicts as an array of objects whose columns go by name. An absent key is 0."""
+
+    dtype = np.dtype(object)
 
     def __init__(self, rows: list[Features]) -> None:
-        self.frame, self.sparse, self.rows, self._dicts = None, None, len(rows), rows
-        self.names = list(dict.fromkeys(name for row in rows for name in row))
-        self.array = np.empty(0, object)  # so that `floats` goes column by column
+        self._rows = rows
 
-    def column(self, name: Any) -> Any:
-        return np.array([row.get(name, 0.0) for row in self._dicts], object)
+    def __getitem__(self, place: tuple[slice, Any]) -> Any:
+        return np.array([row.get(place[1], 0.0) for row in self._rows[place[0]]], object)
+
+
+def _table_of(rows: list[Features]) -> Table:
+    table: Any = Table(np.empty((len(rows), 0)))
+    table.names, table.array = list({name: 0 for row in rows for name in row}), _Columns(rows)
+    return table  # type: ignore[no-any-return]
 
 
 class _Recorder(base.Regressor):

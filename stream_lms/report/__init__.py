@@ -25,4 +25,4 @@ def write_report(path: str | Path, replay: Replay) -> None:
     from .page import render
 
     with replacing(path) as file:
-        file.write(render(replay).encode())
+        file.write(render(replay).encode(errors="replace"))  # a path need not be UTF-8
