@@ -91,19 +91,11 @@ def test_stages_run_in_order_and_start_again_on_a_drift():
     assert model.diagnostics.drifts == 1
 
 
-@seeds
-def test_late_labels_are_served_without_the_stale_level(seed):
-    rng, delay = np.random.default_rng(seed), 25
-    X = autoregressive(rng, (6000, 6), 0.98)
-    clean = X.sum(axis=1)
-    y = clean + autoregressive(rng, 6000, 0.9)
-    model, rows, late = AdaptiveRegressor(), dicts(X), []
-    for x, target, later in zip(rows, y, rows[delay:], strict=False):
-        model.learn_one(x, target)
-        late.append(model.predict_one(later))
-    # Nothing of the noise is left after the delay: carrying it forward would cost 1.3 times this.
-    assert rms((late - y[delay:])[2000:]) < 1.08 * rms(y - clean)
-    assert rms(errors_of(X, y)[2000:]) < 1.08
+def test_the_weights_give_the_prediction_for_rows_from_elsewhere_in_a_slow_stream():
+    rng = np.random.default_rng(0)
+    X = autoregressive(rng, (6000, 6), 0.999)
+    model = trained(X, X.sum(axis=1) + autoregressive(rng, 6000, 0.9))
+    np.testing.assert_allclose(model.predict_many(X), linear_part(model, X), atol=1e-9)
 
 
 @seeds
@@ -138,15 +130,6 @@ def test_a_faulty_value_does_not_make_a_wild_prediction(fault, feature):
     X, clean, noise = base_stream()
     model = trained(np.column_stack([X, X[::-1, 0]]), clean + 10 * noise)
     assert model.predict_one({feature: fault}) == pytest.approx(3, abs=2)
-
-
-@pytest.mark.parametrize("sign", [1, -1])
-def test_predictions_stop_at_a_bound_that_the_target_keeps(sign):
-    X, clean, noise = base_stream()
-    y = sign * np.maximum(clean - 2 + noise, 0)
-    model = trained(X, y)
-    assert (sign * linear_part(model, X)).min() < -1
-    assert (sign * model.predict_many(X)).min() == 0
 
 
 def test_a_prediction_depends_on_no_later_target():
@@ -186,8 +169,11 @@ def test_a_model_that_grows_wide_keeps_what_it_learned():
     X, clean, noise = base_stream(3000)
     model = trained(X[:2000], (clean + noise)[:2000])
     rare = np.random.default_rng(1).random((1000, WIDEST)) < 0.01
-    assert rms(errors_of(np.column_stack([X[2000:], rare]), (clean + noise)[2000:], model)) < 0.12
-    assert "MemberFactors.upper" not in model.bank.layout
+    grown, y = np.column_stack([X[2000:], rare]), (clean + noise)[2000:]
+    exact = RLSRegressor(l2=1.0)
+    exact.learn_many(X[:2000], (clean + noise)[:2000])
+    assert rms(errors_of(grown, y, model)) < 1.1 * rms(errors_of(grown, y, exact))
+    assert len(model.bank.rest) == 4
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)

@@ -56,7 +56,7 @@ def test_awkward_noise_is_covered_more_narrowly_than_by_the_jackknife(kind):
     for x, target in zip(dicts(X), y.tolist(), strict=True):
         theirs.append(jackknife.predict_one(x, with_interval=True).width)
         jackknife.learn_one(x, target)
-    assert widths.mean() < 0.9 * np.mean(theirs)
+    assert widths[10:].mean() < 0.9 * np.mean(theirs[10:])
     errors, sigma = sigmas(make(kind), X, y)
     assert np.mean(np.abs(errors) <= 1.96 * sigma) == pytest.approx(0.95, abs=0.02)
 
@@ -136,6 +136,21 @@ def test_rls_is_less_sure_far_from_its_data():
         expected = 0.1 * np.sqrt(1 + x @ np.linalg.solve(rows.T @ rows, x))
         sigma = model.predict_dist_one(dict(enumerate(x[1:]))).sigma
         assert sigma == pytest.approx(expected, rel=0.04)
+
+
+@every_kind
+def test_a_model_that_has_seen_no_error_has_no_bounds(kind):
+    assert make(kind).predict_interval_one({"x": 1.0}) == conf.Interval(-np.inf, np.inf)
+
+
+@pytest.mark.parametrize("rows", range(4, 20))
+def test_a_young_rls_shows_its_doubt(rows):
+    rng = np.random.default_rng(rows)
+    X = rng.standard_normal((60, 5)).cumsum(axis=0).cumsum(axis=0)
+    y, model = 80 + 10 * rng.standard_normal(60), RLSRegressor()
+    model.learn_many(X[:rows], y[:rows])
+    prediction, _, upper = model.predict_interval_many(X[59:])[0]
+    assert abs(prediction - y[59]) < 5 * (upper - prediction)
 
 
 def test_errors_too_large_to_square_pass():

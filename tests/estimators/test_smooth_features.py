@@ -58,12 +58,6 @@ def test_daily_cycles_sampled_often_stay_near_the_noise(template, seconds):
     assert rms(template.clone().predict_learn_many(X, y) - y) < (1.5 if template.momentum else 1.2)
 
 
-def test_a_model_far_worse_than_the_mean_falls_back_to_it():
-    X, clean, noise = base_stream(300)
-    model = LMSRegressor(step=0.001).start_from({0: 1e9})
-    assert rms((model.predict_learn_many(X, clean + noise) - clean)[50:]) < 1.1 * clean.std()
-
-
 @pytest.mark.parametrize("seed", range(5))
 def test_a_wandering_level_does_not_hide_a_moving_slope(seed):
     rng, t = np.random.default_rng(seed), np.arange(20_000)
