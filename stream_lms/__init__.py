@@ -7,6 +7,7 @@ __all__ = [
     "AdaptiveRegressor",
     "KeyedRegressor",
     "L1Regressor",
+    "LMSClassifier",
     "LMSRegressor",
     "RLSRegressor",
     "basis",
@@ -19,20 +20,22 @@ _HOMES = {
     "AdaptiveRegressor": ".estimators.adaptive",
     "KeyedRegressor": ".estimators.keyed",
     "L1Regressor": ".estimators.gradient",
+    "LMSClassifier": ".estimators.classifier",
     "LMSRegressor": ".estimators.gradient",
     "RLSRegressor": ".estimators.rls",
     "load": ".engine.saved",
-    "replay": ".files.replay",
+    "replay": ".report.run",
 }
 
 if TYPE_CHECKING:
     from . import basis
     from .engine.saved import load
     from .estimators.adaptive import AdaptiveRegressor
+    from .estimators.classifier import LMSClassifier
     from .estimators.gradient import L1Regressor, LMSRegressor
     from .estimators.keyed import KeyedRegressor
     from .estimators.rls import RLSRegressor
-    from .files.replay import replay
+    from .report.run import replay
 else:
 
     def __getattr__(name: str) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from river import base
+
 from ..arrays import Floats
 from ..errors import UserError
 from ..kernels.core import Rule
@@ -12,7 +14,7 @@ from .parameters import within
 MOST_TERMS = 128
 
 
-class AdaptiveRegressor(LinearModel):
+class AdaptiveRegressor(LinearModel, base.Regressor):
     """A linear model that chooses its own memory, level tracking and regularisation.
 
     It mixes four learners of different memories with the last few targets, and learns the mix

@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import Floats, Ints
 from ..errors import LimitError, SnapshotError
 from ..kernels.core import Memo
-from ..kernels.driver import Output
+from ..kernels.prediction import Output
 from ..kernels.inputs.sparse import FIRST_PLACE
 from ..kernels.layout import RING, SERVED, Fields, Layout, arrange, capacity, field_view, rearrange
 from . import format1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from importlib import import_module
-from math import isnan, nan
+from math import isnan, log, log1p, nan
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +14,11 @@ from river import base
 from .. import snapshots
 from ..arrays import Floats
 from ..errors import SnapshotError, UserError
-from ..kernels.core import Core
+from ..kernels.core import LARGEST, Core
 from ..kernels.inputs.sparse import FIRST_PLACE
 from ..kernels.loop import DENSE
 from ..kernels.monitoring.intervals import interval_settings
+from ..kernels.rules.losses import Loss
 from ..snapshots import Snapshot, StrPath
 from .bank import Bank
 from .bank import hashable as hashable
@@ -28,12 +29,12 @@ from .parameters import whole, within
 from .uncertainty import Uncertainty
 
 Features = Mapping[Any, Any]
-_STORED_KINDS = ("AdaptiveRegressor", "L1Regressor", "LMSRegressor", "RLSRegressor")
+_STORED_KINDS = ("AdaptiveRegressor", "L1Regressor", "LMSClassifier", "LMSRegressor", "RLSRegressor")
 MAX_HORIZON = 100_000
 _NOT_PLAIN = (KeyError, TypeError, OverflowError, struct.error)
 
 
-class LinearModel(Uncertainty, base.Regressor):
+class LinearModel(Uncertainty, base.Estimator):
     """A linear model that learns one row at a time, however the rows are handed over.
 
     A subclass's constructor calls `_keep(locals())`, and its `_settings` describes the parameters.
@@ -53,7 +54,8 @@ class LinearModel(Uncertainty, base.Regressor):
         self.slot = 0
         confidence = within("confidence", self.confidence, 0.5, 0.999, "[]")
         horizon = 0 if self.horizon is None else whole("horizon", self.horizon, MAX_HORIZON)
-        settings = self._settings() | interval_settings(confidence) | {"horizon": horizon}
+        settings = {"horizon": horizon, "lowest_target": -LARGEST, "highest_target": LARGEST}
+        settings |= self._settings() | interval_settings(confidence)
         self.bank = Bank(settings, self.max_features, self._past_max_features)
 
     def _settings(self) -> dict[str, float]:
@@ -104,7 +106,7 @@ class LinearModel(Uncertainty, base.Regressor):
         if not weight >= 0.0:  # spares an ordinary row the NumPy call
             check_weights(weight)
         if weight and not isnan(target) and not x.keys() <= self.bank.positions.keys():
-            self.bank.run_row(self.slot, x, nan, 0.0)  # a bad row must not grow the model
+            self.bank.run_row(self.slot, x, target, 0.0)  # a bad row must not grow the model
             self._meet(x)
         self.bank.run_row(self.slot, x, target, weight)
         if isnan(target):
@@ -311,6 +313,13 @@ class LinearModel(Uncertainty, base.Regressor):
         """The name, value for this row and weight of each term that the model chose itself."""
         return []
 
+    def _linear_one(self, x: Features) -> float:
+        """The prediction, or for a loss with a link its log or log odds."""
+        prediction, loss = LinearModel.predict_one(self, x), self.bank.settings.get("loss")
+        if loss == Loss.LOGISTIC:
+            return log(prediction) - log1p(-prediction)
+        return log(prediction) if loss == Loss.POISSON else prediction
+
     def debug_one(self, x: Features, decimals: int = 5) -> str:
         """A table of what each feature adds to the prediction, largest first."""
         from river.utils.pretty import print_table
@@ -325,7 +334,7 @@ class LinearModel(Uncertainty, base.Regressor):
         terms += self.terms_of(x)
         terms.append(("Intercept", 1.0, self.intercept))
         parts = [value * weight for _, value, weight in terms]
-        adjustment = self.predict_one(x) - sum(parts)
+        adjustment = self._linear_one(x) - sum(parts)
         if abs(adjustment) > 1e-9 * sum(map(abs, parts)):
             terms.append(("Adjustment for a far value", 1.0, adjustment))
         terms.sort(key=lambda term: -term[1] * term[2])

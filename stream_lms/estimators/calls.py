@@ -14,7 +14,7 @@ import numpy as np
 from ..arrays import Floats, Ints
 from ..errors import UserError
 from ..kernels.core import LARGEST, Memo
-from ..kernels.driver import Output
+from ..kernels.prediction import Output
 from ..kernels.jit.state import scalar_offsets, table_keys
 from ..kernels.layout import Arrangement, field_view
 from ..kernels.loop import BATCH, Request, compiled_loop
@@ -200,6 +200,7 @@ class Caller:
         if prediction != prediction:
             if not isnan(y) and self._search_if_asked(memory, slot):
                 return self.run_packed(slot, pairs, y, w)
+            self.check_targets(y)
             raise FloatingPointError("a prediction was not a number")
         return prediction
 
@@ -223,9 +224,16 @@ class Caller:
             raise FloatingPointError("a prediction was not a number")
         return results.ravel()
 
-    @staticmethod
+    def check_targets(self, y: Floats | float) -> None:
+        low, high = self.settings["lowest_target"], self.settings["highest_target"]
+        if (rows := np.flatnonzero((y < low) | (y > high))).size:
+            role = f"in row {rows[0]}, the target" if np.ndim(y) else "the target"
+            value = number(float(np.ravel(y)[rows[0]]), role)
+            allowed = "0 or more" if high > 1 else "from 0 to 1"
+            raise UserError(f"{role} must be {allowed} for this loss, not {value!r}")
+
     def check(
-        X: Floats, y: Any, w: Any, names: Sequence[Hashable], sparse_values: Floats | None = None
+        self, X: Floats, y: Any, w: Any, names: Sequence[Hashable], sparse_values: Floats | None = None
     ) -> None:
         """Raise an error that names the first bad value, if there is one."""
         if largest(X) > LARGEST:
@@ -233,8 +241,8 @@ class Caller:
             number(float(X[row, column]), f"in row {row}, feature", names[column])
         if sparse_values is not None:
             number(largest(sparse_values), "the size of a sparse value")
-        if y is not None and (rows := np.flatnonzero(np.abs(y) > LARGEST)).size:
-            number(float(np.ravel(y)[rows[0]]), f"in row {rows[0]}, the target")
+        if y is not None:
+            self.check_targets(y)
         check_weights(w)
 
 

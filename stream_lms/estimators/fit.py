@@ -137,6 +137,7 @@ class Fit:
             self._field(key)[:] += part * (other._field(key) - self._field(key))
         for key in ("Core.learned", "Core.unlabelled", "Core.age", "Gaps.missing_values"):
             self._field(key)[:] += other._field(key)
+        self._field("Scores.has_been_negative")[:] += other._field("Scores.has_been_negative")
         self._field("Gaps.awaited")[:] = gaps.any()
         return shift
 

@@ -20,8 +20,8 @@ FORMER_NAMES = {
     "Jumps.target_moves": "Guard.rows",
     "Jumps.previous": "Guard.previous",
     "Jumps.largest": "Guard.reach",
-    "Median.error": "Descent.typical_error",
-    "Median.streak": "Descent.streak",
+    "Typical.error": "Descent.typical_error",
+    "Typical.streak": "Descent.streak",
     "Momentum.largest_target": "Descent.largest_target",
     "Momentum.velocity": "Descent.velocity",
     "Sensitivity.to_step": "Evidence.echo",
@@ -85,6 +85,7 @@ def migrate(rows: Floats, old: Layout, into: Floats, new: Layout, block: int) ->
     width = min(weights.shape[1], now("Core.weights").shape[1])
     now("Core.usual_weight")[:] = was("Control.usual_weight") + was("Members.mean_weight")
     now("Moments.target_variance")[:] = was("Restraint.target_variance") + was("Members.spread")
+    now("Scores.has_been_negative")[:] = 1.0  # not known, so not assumed otherwise
     now("Interval.multiplier")[:] *= was("Interval.rows") > 0
     if "Scales.extent" in new:
         now("Scales.extent")[:, 1:width] = RANGE * was("Restraint.widest")[:, 1:width]

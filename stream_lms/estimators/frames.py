@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..arrays import Flags, Floats, Ints
 from ..errors import UserError
 from ..kernels.core import LARGEST
 
@@ -131,7 +131,7 @@ class Table:
         named = {str(name): values for name, values in columns.items()}
         return narwhals.from_dict(named, backend=self.frame.implementation).to_native()
 
-    def series(self, values: Floats) -> Any:
+    def series(self, values: Floats | Flags) -> Any:
         """A column of the caller's type and index."""
         if self.frame is None:
             return values

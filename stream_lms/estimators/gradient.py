@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
+from river import base
+
 from ..errors import UserError
 from ..kernels.core import Rule
 from ..kernels.inputs.scaling import WHITENED
@@ -12,8 +14,15 @@ from ..kernels.rules.losses import Loss
 from .base import LinearModel
 from .parameters import within
 
+_LOSSES = ("squared", "huber", "logistic", "poisson")
+_LOSS_SETTINGS = {
+    # A yes or no says so little that the first few must not be fitted.
+    Loss.LOGISTIC: {"lowest_target": 0.0, "highest_target": 1.0, "prior_rows": 150.0},
+    Loss.POISSON: {"lowest_target": 0.0},
+}
 
-class _GradientModel(LinearModel):
+
+class GradientModel(LinearModel):
     step: float | Literal["auto"]
     momentum: float
     l1: float
@@ -42,6 +51,7 @@ class _GradientModel(LinearModel):
         is_whitened = auto_step and self.scale and not (self.l1 or self.lp)
         return {
             **penalties,
+            **_LOSS_SETTINGS.get(loss, {}),
             "rule": Rule.GRADIENT,
             "widest": WHITENED if is_whitened else FIRST_PLACE - 1,
             "whitened": is_whitened,
@@ -59,7 +69,7 @@ class _GradientModel(LinearModel):
         }
 
 
-class LMSRegressor(_GradientModel):
+class LMSRegressor(GradientModel, base.Regressor):
     """Least mean squares: `w += η·e·x` for each row, where `e` is the row's error.
 
     A step never passes the row's own solution, so no setting diverges.
@@ -84,7 +94,9 @@ class LMSRegressor(_GradientModel):
     diagnose
         Keep the evidence for `diagnostics`.
     loss
-        "squared", or "huber", which is linear past twice the median absolute error.
+        "squared"; "huber", which is linear past twice the median absolute error; "poisson" for
+        counts, where the weights give the log of the prediction; or "logistic" for a share from 0
+        to 1, where they give its log odds.
     lp, p
         A further penalty `lp·Σ|w|ᵖ` for any p above 0, or `lp·max|w|` for infinite p.
     early_stop
@@ -107,7 +119,7 @@ class LMSRegressor(_GradientModel):
     (4.0, 10.0)
     """
 
-    loss: Literal["squared", "huber"]
+    loss: Literal["squared", "huber", "logistic", "poisson"]
 
     def __init__(
         self,
@@ -119,7 +131,7 @@ class LMSRegressor(_GradientModel):
         fit_intercept: bool = True,
         diagnose: bool = True,
         *,
-        loss: Literal["squared", "huber"] = "squared",
+        loss: Literal["squared", "huber", "logistic", "poisson"] = "squared",
         lp: float = 0.0,
         p: float = 2.0,
         early_stop: bool = False,
@@ -130,12 +142,12 @@ class LMSRegressor(_GradientModel):
         self._keep(locals())
 
     def _settings(self) -> dict[str, float]:
-        if self.loss not in ("squared", "huber"):
-            raise UserError(f'loss must be "squared" or "huber", not {self.loss!r}')
+        if self.loss not in _LOSSES:
+            raise UserError(f"loss must be one of {', '.join(_LOSSES)}, not {self.loss!r}")
         return self._gradient_settings(Loss[self.loss.upper()])
 
 
-class L1Regressor(_GradientModel):
+class L1Regressor(GradientModel, base.Regressor):
     """Subgradient steps on the absolute or quantile loss: `w += η·sign(e)·x` at the median.
 
     Outliers in the target pull no harder than any other row. With `scale` or an automatic step,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..arrays import Floats, Ints
+from ..kernels.inputs.moments import CONSTANT
 from ..kernels.inputs.sparse import FIRST_PLACE
 from ..kernels.jit.lanes import LANES
 from ..kernels.jit.state import FIELDS, Plan
@@ -105,7 +106,7 @@ def _refactor(rows: Floats, old: Layout, into: Floats, new: Layout, entries: Int
         for i in np.sort(entries[:, 1]):  # weighted Gram-Schmidt
             column = moved[..., i].copy()
             known = (diagonal * column * column).sum(axis=-1)
-            known = new_diagonal[..., i] = np.where(known > 1e-24 * sizes[..., i], known, 0.0)
+            known = new_diagonal[..., i] = np.where(known > 1e-24 * sizes[..., i] + CONSTANT, known, 0.0)
             shares = np.einsum("...k,...kj->...j", diagonal * column, moved[..., i + 1 :])
             shares = new_factor[..., i, i + 1 :] = (
                 shares / np.where(known, known, np.inf)[..., None]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from math import isnan, nan
 from typing import Literal, Self
 
+from river import base
+
 from ..arrays import Floats
 from ..errors import UserError
 from ..kernels.core import Rule
@@ -17,7 +19,7 @@ from .parameters import whole, within
 MAX_WINDOW = 100_000
 
 
-class RLSRegressor(LinearModel):
+class RLSRegressor(LinearModel, base.Regressor):
     """The exact least-squares fit after every row: `w = (ΦᵀΦ + λI)⁻¹ΦᵀT`.
 
     Parameters

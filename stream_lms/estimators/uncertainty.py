@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..arrays import Floats
-from ..kernels.driver import Output
+from ..kernels.prediction import Output
 from ..kernels.monitoring.intervals import Interval as Calibration
 from .bank import Bank
 from .frames import Table

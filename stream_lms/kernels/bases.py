@@ -117,14 +117,15 @@ def centred(
     count = out.shape[1]
     for row in range(len(values)):
         slot, value = slots[row], values[row]
+        # A row is expanded as it would have been predicted: before it can move the centres.
+        low, width = state[slot, LOW], state[slot, HIGH] - state[slot, LOW]
         if learn and not math.isnan(value) and _sample(state, slot, value):
             _place(state, slot)
-        width = state[slot, HIGH] - state[slot, LOW]
         if math.isnan(value) or width == 0 or count == 0:
             for centre in range(count):
                 out[row, centre] = value - value
             continue
-        position = (value - state[slot, LOW]) / width * (count - 1)
+        position = (value - low) / width * (count - 1)
         # One centre follows from its neighbour by a product, which saves an exp for each.
         if sigmoid:
             odds = math.exp(-2 * position)

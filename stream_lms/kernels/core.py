@@ -28,12 +28,13 @@ class Memo(IntEnum):
     ORIGIN = 2  # of the target; the prediction is measured from it
     MEAN_BASELINE = 3
     PREVIOUS_BASELINE = 4
-    SCALE = 5  # of its interval
-    CELL = 6
-    FORECAST = 7  # the prediction without terms
-    CORRECTION = 8  # what they would add to it, if trusted fully
-    RULE = 9  # from here on, whatever the rule needs
-    SIZE = 21
+    BELOW = 5  # how far its interval reached; 0 before any error had been seen
+    ABOVE = 6
+    CELL = 7
+    FORECAST = 8  # the prediction without terms
+    CORRECTION = 9  # what they would add to it, if trusted fully
+    RULE = 10  # from here on, whatever the rule needs
+    SIZE = 22
 
 
 OneMemo = Annotated[Vector, lambda plan: (Memo.SIZE.value,)]

@@ -170,7 +170,7 @@ def test_a_model_that_grows_wide_keeps_what_it_learned():
     model = trained(X[:2000], (clean + noise)[:2000])
     rare = np.random.default_rng(1).random((1000, WIDEST)) < 0.01
     grown, y = np.column_stack([X[2000:], rare]), (clean + noise)[2000:]
-    exact = RLSRegressor(l2=1.0)
+    exact = RLSRegressor()
     exact.learn_many(X[:2000], (clean + noise)[:2000])
     assert rms(errors_of(grown, y, model)) < 1.1 * rms(errors_of(grown, y, exact))
     assert len(model.bank.rest) == 4

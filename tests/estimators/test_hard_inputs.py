@@ -117,7 +117,7 @@ guarded_kinds = pytest.mark.parametrize(
 )
 
 
-@guarded_kinds
+@pytest.mark.parametrize("kind", ["LMSRegressor", "AdaptiveRegressor"])
 def test_pulses_that_drive_the_target_are_no_faults(kind):
     X, clean, noise = base_stream(8000)
     pulses = 1e-3 * np.random.default_rng(1).standard_normal(len(X))

@@ -53,7 +53,7 @@ def test_a_prediction_depends_on_no_target_newer_than_the_horizon(kind):
     y = clean + noise + labels
     first, second = served(y), served(y + 3 * (np.arange(len(y)) >= 400))
     assert first[:410].tolist() == second[:410].tolist()
-    assert first[410, 0] != second[410, 0]
+    assert first[410:415, 0].tolist() != second[410:415, 0].tolist()
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_lms import AdaptiveRegressor, KeyedRegressor, LMSRegressor, RLSRegressor
+from stream_lms.errors import SnapshotError
 from stream_lms.estimators.base import restore
 from stream_lms.snapshots import Snapshot
 from tests.estimators.streams import base_stream, dicts, every_kind, make, state_of
@@ -104,8 +105,8 @@ def test_stored_state_of_any_content_gives_a_result_or_an_exception(template, se
     state = stored.arrays["state"].copy()
     spoiled = rng.random(state.shape) < 0.2
     state[spoiled] = rng.choice([-1e18, -3, 1e9, 1e300, np.nan], np.count_nonzero(spoiled))
-    model = restore(Snapshot(stored.meta, {"state": state}))
-    with suppress(FloatingPointError):
+    with suppress(FloatingPointError, SnapshotError):
+        model = restore(Snapshot(stored.meta, {"state": state}))
         assert len(model.predict_interval_learn_many(X, y)) == len(X)
 
 

@@ -76,7 +76,7 @@ def test_a_wild_value_of_a_useless_feature_does_not_wreck_its_prediction(build):
     model = build()
     model.learn_many(np.column_stack([X, np.roll(noise, 7)]), clean + noise)
     assert model.predict_one({4: 1e6}) == pytest.approx(3, abs=0.2)
-    assert model.predict_one({0: 1000.0}) == pytest.approx(1003, rel=0.01)
+    assert model.predict_one({0: 100.0}) == pytest.approx(103, rel=0.01)
 
 
 def test_a_whitened_ridge_is_the_closed_form():

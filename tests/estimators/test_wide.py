@@ -149,3 +149,11 @@ def test_rls_without_a_feature_or_in_another_order_is_still_least_squares():
     exact.learn_many(X * [1, 0, 1, 1], clean + noise)
     assert other.weights == pytest.approx({k: exact.weights[k] for k in (0, 2, 3)})
     assert other.intercept == pytest.approx(exact.intercept)
+
+
+def test_removing_a_feature_from_a_young_model_leaves_its_constants_harmless():
+    X, clean, _ = base_stream(8)
+    X[:5, 1:3], model = 1.0, AdaptiveRegressor()
+    model.learn_many(X[:3], clean[:3])
+    model.bank.remove_features([0])
+    assert np.abs(model.bank.run(X[3:, 1:], clean[3:])).max() < 100

@@ -86,7 +86,9 @@ def _stand_in(model: Model, i: int) -> float:
 @inlined
 def _is_far(model: Model, i: int) -> bool:
     jumps = jumps_of(model)
-    return abs(suspects_of(model).face[i] - jumps.previous[i]) > FAR * jumps.largest[i]
+    value = suspects_of(model).face[i]
+    is_gap = value == means_of(model).mean[i]
+    return abs(value - jumps.previous[i]) > FAR * jumps.largest[i] and not is_gap
 
 
 @kernel
@@ -115,14 +117,14 @@ def is_far_target(model: Model, target: float, error: float) -> bool:
 
 
 @kernel
-def admit_target(model: Model, target: float, error: float) -> bool:
+def admit_target(model: Model, target: float, error: float, can_move: bool) -> bool:
     """Whether to learn a far target, given in the caller's units. The origin may move for it."""
     jumps, core = jumps_of(model), core_of(model)
     away, origin = jumps.away[0], core.target_origin
     is_wild = jumps.largest[0] > 0.0 and _is_wild(model, 0, target - origin, origin)
     if FAR * abs(error + origin - jumps.home) < abs(error):  # back from a level that had lasted
         core.target_origin = jumps.home
-    elif away and row_of(model).fit_intercept and FAR * abs(error - jumps.held[0]) < abs(error):
+    elif away and can_move and FAR * abs(error - jumps.held[0]) < abs(error):
         jumps.home, core.target_origin = origin, origin + error
     elif away < PATIENCE and (is_wild or not (away or _is_like(error, jumps.excursion))):
         jumps.away[0], jumps.held[0], jumps.excursion = away + 1.0, error, error

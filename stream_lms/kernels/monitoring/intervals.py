@@ -8,7 +8,7 @@ and run in streaks, so each level of prediction and sign of the last error has i
 
 from __future__ import annotations
 
-from math import inf, pi, sqrt
+from math import pi, sqrt
 from statistics import NormalDist
 from typing import Annotated
 
@@ -16,17 +16,19 @@ from ..core import LARGEST, TINY, Memo, recency
 from ..jit import inlined
 from ..jit.lanes import Vector, larger, smaller, where
 from ..jit.state import Model, section
+from .scores import scores_of
 
 LEVELS = 8
 RECENT, MEMORY = 0.15, 1000.0  # a rate, and rows
 NOISE_MEMORY = 4096.0  # rows
 CELL_RATE, COMMON_RATE = 0.04, 0.012  # a miss, at 95%
+LATE = 50.0  # rows of delay that halve those rates
 ODD = 8.0  # times the usual error, or parts of it
 LOUD, QUIET = 8.0, 256.0  # rows of odd errors, after which they are the usual ones
 
 
 class IntervalSettings:
-    common_growth: float
+    common_rate: float
     common_decay: float
     cell_rate: float
     cell_decay: float
@@ -56,10 +58,10 @@ def interval_settings(confidence: float) -> dict[str, float]:
     return {
         # Until misses say otherwise, errors are Gaussian. The scale adds up four mean errors.
         "first_multiplier": NormalDist().inv_cdf(1 - miss_rate / 2) * sqrt(pi / 2) / 4,
-        "common_growth": 1 + pace * COMMON_RATE,
-        "common_decay": (1 + pace * COMMON_RATE) ** -miss_rate,
+        "common_rate": pace * COMMON_RATE,
+        "common_decay": 1 - (1 + pace * COMMON_RATE) ** -miss_rate,
         "cell_rate": pace * CELL_RATE,
-        "cell_decay": (1 + 2 * pace * CELL_RATE) ** (-miss_rate / 2),
+        "cell_decay": 1 - (1 + 2 * pace * CELL_RATE) ** (-miss_rate / 2),
     }
 
 
@@ -69,7 +71,9 @@ def note_interval(model: Model, memo: Vector) -> None:
     level = 1.2 * (memo[Memo.PREDICTION.value] - interval.centre) / (interval.spread + TINY)
     at = int(smaller(larger(level + 0.5 * LEVELS, 0.0), LEVELS - 1.0))
     memo[Memo.CELL.value] = 4 * at + 2 * (interval.last_error > 0.0)
-    memo[Memo.SCALE.value] = recent + larger(3.0 * interval.usual_error, recent)
+    scale = interval.multiplier * (recent + larger(3.0 * interval.usual_error, recent))
+    cell = _cell(model, memo)
+    memo[Memo.BELOW.value], memo[Memo.ABOVE.value] = scale * cell[0], scale * cell[1]
 
 
 @inlined
@@ -78,33 +82,25 @@ def _cell(model: Model, memo: Vector) -> Vector:
 
 
 @inlined
-def margins(model: Model, memo: Vector) -> tuple[float, float]:
-    """How far below and above the prediction its interval reaches."""
-    cell, scale = _cell(model, memo), memo[Memo.SCALE.value] * interval_of(model).multiplier
-    return (scale * cell[0], scale * cell[1]) if interval_of(model).rows else (inf, inf)
-
-
-@inlined
 def calibrate(model: Model, memo: Vector, error: float) -> None:
-    """Score the memo's interval. It is scored with today's multipliers, not the ones served.
-
-    That is stable however late the target comes: feedback on old multipliers would overshoot.
-    """
+    """Score the interval that was served. Late feedback must be weaker, or it would overshoot."""
     interval, settings, cell = interval_of(model), interval_settings_of(model), _cell(model, memo)
     size, side = smaller(abs(error), LARGEST) + TINY, int(error > 0.0)
+    delay = scores_of(model).delay
+    pace = LATE / (LATE + delay) if delay else 1.0
     if not interval.multiplier:
         interval.multiplier = settings.first_multiplier
         for at in range(4 * LEVELS):
             interval.cells[at] = 1.0
-    elif size > margins(model, memo)[side] > 0.0:
+    elif size > memo[Memo.BELOW.value + side] > 0.0:
         # Each side then misses in proportion to its length, which keeps a skewed interval short.
-        cell[side] = smaller(cell[side] + settings.cell_rate * (cell[0] + cell[1]), 64.0)
-        interval.multiplier *= settings.common_growth
-    cell[0] = larger(settings.cell_decay * cell[0], 1.0 / 64.0)
-    cell[1] = larger(settings.cell_decay * cell[1], 1.0 / 64.0)
+        cell[side] = smaller(cell[side] + pace * settings.cell_rate * (cell[0] + cell[1]), 64.0)
+        interval.multiplier *= 1.0 + pace * settings.common_rate
+    decay = 1.0 - pace * settings.cell_decay
+    cell[0], cell[1] = larger(decay * cell[0], 1.0 / 64.0), larger(decay * cell[1], 1.0 / 64.0)
     # Only the product of the multipliers is calibrated, so the common one needs an anchor.
     anchor = 6e-5 * (settings.first_multiplier - interval.multiplier)
-    interval.multiplier = settings.common_decay * interval.multiplier + anchor
+    interval.multiplier += pace * (anchor - settings.common_decay * interval.multiplier)
     rate = _track_size(model, size)
     offset = smaller(abs(memo[Memo.PREDICTION.value] - interval.centre), LARGEST)
     interval.centre += rate * where(memo[Memo.PREDICTION.value] > interval.centre, offset, -offset)

@@ -13,6 +13,7 @@ MEMORY = 200.0  # rows
 class Scores:
     target_mean: float  # of every target, far or not
     last_target: float
+    has_been_negative: float
     rows: float
     loss: float
     mean_baseline_loss: float
@@ -49,3 +50,5 @@ def score(model: Model, target: float, memo: Vector, was_learned: bool) -> None:
     core.learned += 1.0
     scores.target_mean += (target - scores.target_mean) / core.learned
     scores.last_target = target
+    if target < 0.0:
+        scores.has_been_negative = 1.0

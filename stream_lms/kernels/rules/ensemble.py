@@ -107,7 +107,7 @@ def _forecasts(model: Model) -> Lanes:
 
 
 @kernel
-def note_terms(model: Model, memo: Vector) -> None:
+def note_mix(model: Model, memo: Vector) -> None:
     ensemble, forecasts, added = ensemble_of(model), _forecasts(model), lanes(0.0)
     for k in range(TERMS):
         term = lane(forecasts, k + 1) if k < OTHERS else ensemble.recalled[k - OTHERS]

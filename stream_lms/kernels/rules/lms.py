@@ -25,7 +25,7 @@ from ..tuning.ridge import ridge_of, tune_shrinkage
 from ..tuning.rivals import rivals_of, step_rivals
 from ..tuning.sensitivity import sensitivity_of
 from ..tuning.step_size import automatic_steps, level_of, step_settings_of
-from .losses import curvature, loss_settings_of, slope, track_median
+from .losses import curvature, distance, expected, has_link, loss_settings_of, slope, track_median
 from .penalties import penalties_of, shrink
 
 YOUTH = 32.0  # rows
@@ -41,21 +41,23 @@ momentum_of = section(Momentum, when=lambda plan: plan.momentum)
 
 
 @inlined
-def learn_gradient(model: Model, target: float, error: float, weight: float) -> float:
+def learn_gradient(model: Model, target: float, linear: float, weight: float) -> float:
     """Returns the error as the loss feels it. The weights moved by `row.gain` times that."""
     if scales_of(model).active and has_grown(model):
-        error += _follow_scales(model)
+        linear -= _follow_scales(model)
+    error = target - expected(model, linear)
+    farthest = distance(model, target, linear) if has_link(model) else error
     unit = 1.0 / curvature(model, error)
     influence = unit * slope(model, error)
     direction, leverage = _direction(model)
     step, level = _steps(model, leverage, weight, unit)
     reach = step * leverage + level
-    step, influence = _cap(step, level, leverage, influence, error)
+    step, influence = _cap(step, level, leverage, influence, farthest)
     _set_gain(model, direction, step, level)
     if rivals_of(model).active:
         step_rivals(model, error, 0.0 if is_resting(model) else influence, reach)
     if not is_resting(model):
-        _update(model, influence, target, error)
+        _update(model, influence, target, farthest)
         if penalties_of(model).penalised:
             _penalise(model, influence, step * unit, leverage)
         if rest_of(model).active and step_settings_of(model).step:
@@ -71,7 +73,8 @@ def _follow_scales(model: Model) -> float:
     weights, x = core_of(model).weights, row_of(model).x
     before = dot(weights, x, model.width)
     if not is_resting(model):
-        rescale(model, weights, DOUBTFUL * interval_of(model).usual_error)
+        usual = interval_of(model).usual_error  # not in the weights' units, under a link
+        rescale(model, weights, LARGEST if has_link(model) else DOUBTFUL * usual)
     if sensitivity_of(model).active:  # these are in the weights' units too
         rescale(model, sensitivity_of(model).to_step, LARGEST)
         rescale(model, sensitivity_of(model).probe, LARGEST)
@@ -80,6 +83,10 @@ def _follow_scales(model: Model) -> float:
         rescale(model, rivals_of(model).offsets[1], LARGEST)
     if level_of(model).active:
         rescale(model, level_of(model).sensitivity, LARGEST)
+    if momentum_of(model).active:
+        rescale(model, momentum_of(model).velocity, LARGEST)
+    if ridge_of(model).active:
+        rescale(model, ridge_of(model).sensitivity, LARGEST)
     accept_scales(model)
     if core_of(model).age < YOUTH:  # bias replay knows only of steps, and these first cuts are deep
         restart_stages(model)

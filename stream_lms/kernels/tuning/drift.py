@@ -7,11 +7,13 @@ move it. It only reports: whatever tunes itself starts its schedule again.
 
 from __future__ import annotations
 
-from ..core import unknowns
-from ..jit import inlined
-from ..jit.lanes import larger, smaller, where, within
+from ..core import core_of, unknowns
+from ..inputs.scaling import whitening_of
+from ..jit import inlined, kernel
+from ..jit.lanes import fill, larger, smaller, where, within
 from ..jit.state import Model, section
-from .sensitivity import BRIEF_MEMORY, evidence_of
+from ..monitoring.stages import restart_stages
+from .sensitivity import BRIEF_MEMORY, evidence_of, sensitivity_of
 from .step_size import step_settings_of
 
 SETTLING = 50.0  # rows after a start or a drift in which nothing is usual yet
@@ -59,3 +61,14 @@ def has_drifted(model: Model, influence: float, guess: float) -> bool:
     adapts_quickly = not step_settings_of(model).step or evidence.reach > 0.005 * model.width
     bar = where(adapts_quickly and drift.loudness > LOUD, PLAUSIBLE, SURE)
     return drift.lead * drift.lead > bar * bar * drift.lead_squares
+
+
+@kernel
+def note_drift(model: Model) -> None:
+    """Count it, and let every mean over "the rows so far" start again. The weights stay."""
+    drift_of(model).count += 1.0
+    drift_of(model).last = core_of(model).learned + 1.0
+    evidence_of(model).age = whitening_of(model).updates = 0.0
+    if sensitivity_of(model).active:
+        fill(sensitivity_of(model).probe, 0.0, model.width)
+    restart_stages(model)

@@ -22,6 +22,8 @@ FASTEST, FASTEST_LEVEL = 1.2, 20.0  # a row's step then removes 55% and 95% of i
 FIRST_FEEDBACK, LASTING_FEEDBACK = 6.0, 0.6
 YOUTH = 100.0  # rows for each weight, by which the feedback is halfway between the two
 SHARED_PACE = 0.1
+GENTLEST, BRISK = 0.2, 0.03  # of the level's feedback, and the step that gets all of it
+SHORTEST_MEMORY = 333.0  # rows, for a model that leans on no past target
 COOLING = 0.6  # the share of a 1/n schedule that applies without any feedback
 TO_STEP, TO_LEVEL = Memo.RULE.value, Memo.RULE.value + 1
 
@@ -30,6 +32,7 @@ class StepSettings:
     step: float  # a gradient rule's, if it is fixed
     auto_step: float
     momentum: float
+    prior_rows: float  # that the starting weights count for
 
 
 class Control:
@@ -58,7 +61,8 @@ def automatic_steps(model: Model, leverage: float, weight: float) -> tuple[float
     """The step for this row, and how much larger the intercept's is."""
     control, level, age = control_of(model), level_of(model), core_of(model).age
     if not control.pace:
-        control.pace, level.step = FASTEST, 1.0
+        level.step = 1.0 / (1.0 + step_settings_of(model).prior_rows)
+        control.pace = smaller(FASTEST * model.width * level.step, FASTEST)
     if scales_of(model).active:
         step = control.pace / larger(model.width - 1.0, 1.0)
         if age < 100.0:  # the first few rows say little about the features' scales
@@ -110,9 +114,14 @@ def steer(model: Model, influence: float, served: float, memo: Vector) -> None:
     # No step needs to be smaller than that of a plain average over the rows since the last drift,
     # which is also what reopens it.
     # A fast level hides wrong slopes from their own feedback, so they keep some of its pace.
-    control.pace = smaller(larger(pace, larger(features / age, SHARED_PACE * level.taken)), FASTEST)
+    pace = larger(pace, larger(features / (age + step_settings_of(model).prior_rows), SHARED_PACE * level.taken))
+    if not row.horizon:  # a shorter memory would be a level by another name
+        pace = smaller(pace, features * larger(4.0 / age, 1.0 / SHORTEST_MEMORY))
+    control.pace = smaller(pace, FASTEST)
     if level.active:
         add(-row.memo[TO_LEVEL], row.gain, level.sensitivity, model.width)
         add_to_first(level.taken * influence, level.sensitivity)
-        step = grown(level.step, push * memo[TO_LEVEL] - 1.5 * smaller(level.taken, 2.0 / age))
-        level.step = smaller(larger(step, 1.5 / larger(age, 2.0)), FASTEST_LEVEL)
+        # A small step must move slowly, or it would follow rare events and bias their mean.
+        gentleness = smaller(GENTLEST + level.taken / BRISK, 1.0)
+        step = grown(level.step, gentleness * push * memo[TO_LEVEL] - 1.5 * smaller(level.taken, 2.0 / age))
+        level.step = smaller(larger(step, 1.5 / larger(age + step_settings_of(model).prior_rows, 2.0)), FASTEST_LEVEL)
