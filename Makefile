@@ -1,7 +1,7 @@
 # Each target makes the virtual environment it needs.
 PYTHON ?= python3
 
-.PHONY: demo test lint kafka faults soak bench wheel-check clean
+.PHONY: demo test lint kafka faults soak fuzz bench wheel-check clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/stream-lms demo
@@ -18,10 +18,13 @@ kafka: .venv-test/ready
 	.venv-test/bin/python -m tests.broker
 
 faults: .venv-test/ready
-	.venv-test/bin/python -m pytest -m soak -s -k fault tests/soak
+	.venv-test/bin/python -m pytest -m soak -s tests/soak/test_faults.py
 
 soak: .venv-test/ready
-	.venv-test/bin/python -m pytest -m soak -s -k 'not fault' tests/soak
+	.venv-test/bin/python -m pytest -m soak -s --ignore tests/soak/test_faults.py
+
+fuzz: .venv-fuzz/ready
+	.venv-fuzz/bin/python -m tests.fuzz
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks

@@ -11,9 +11,9 @@ import numpy as np
 from ..arrays import Floats, Ints
 from ..errors import LimitError, SnapshotError
 from ..kernels.core import Memo
-from ..kernels.prediction import Output
 from ..kernels.inputs.sparse import FIRST_PLACE
 from ..kernels.layout import RING, SERVED, Fields, Layout, arrange, capacity, field_view, rearrange
+from ..kernels.prediction import Output
 from . import format1
 from .calls import Caller, Memory, aligned_zeros
 from .reordering import clear_places, move_by_name

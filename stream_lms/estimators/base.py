@@ -25,16 +25,24 @@ from .bank import hashable as hashable
 from .diagnosis import diagnose
 from .diagnostics import Diagnostics
 from .frames import Table, canonical, check_weights, checked, number, numbers
+from .insight.display import Explorable
+from .insight.effects import effects
 from .parameters import whole, within
 from .uncertainty import Uncertainty
 
 Features = Mapping[Any, Any]
-_STORED_KINDS = ("AdaptiveRegressor", "L1Regressor", "LMSClassifier", "LMSRegressor", "RLSRegressor")
+_STORED_KINDS = (
+    "AdaptiveRegressor",
+    "L1Regressor",
+    "LMSClassifier",
+    "LMSRegressor",
+    "RLSRegressor",
+)
 MAX_HORIZON = 100_000
 _NOT_PLAIN = (KeyError, TypeError, OverflowError, struct.error)
 
 
-class LinearModel(Uncertainty, base.Estimator):
+class LinearModel(Explorable, Uncertainty, base.Estimator):
     """A linear model that learns one row at a time, however the rows are handed over.
 
     A subclass's constructor calls `_keep(locals())`, and its `_settings` describes the parameters.
@@ -181,7 +189,7 @@ class LinearModel(Uncertainty, base.Estimator):
                 )
             if y is not None and np.any(~np.isnan(y) & (w > 0.0)):
                 if known or pairs:  # a model without features is simply made anew, below
-                    bank.check(X, y, w, names, pairs and pairs[2])
+                    bank.check_rows(X, y, w, names, pairs and pairs[2])
                 self._meet(names)
         if pairs:
             positions = np.array([bank.positions.get(name, -1) for name in names], np.int64)
@@ -242,6 +250,11 @@ class LinearModel(Uncertainty, base.Estimator):
         """Each feature's weight, in the caller's units."""
         names = self.bank.names
         return dict(zip(names, self.weights_of(names), strict=True))
+
+    @property
+    def effects(self) -> dict[Any, float]:
+        """How much each feature and term moves the prediction, `|weight|·σ`, largest first."""
+        return effects(self)
 
     @property
     def intercept(self) -> float:

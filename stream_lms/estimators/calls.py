@@ -14,10 +14,10 @@ import numpy as np
 from ..arrays import Floats, Ints
 from ..errors import UserError
 from ..kernels.core import LARGEST, Memo
-from ..kernels.prediction import Output
 from ..kernels.jit.state import scalar_offsets, table_keys
 from ..kernels.layout import Arrangement, field_view
 from ..kernels.loop import BATCH, Request, compiled_loop
+from ..kernels.prediction import Output
 from .frames import check_weights, checked, largest, number
 from .terms.slot import SlotTerms
 
@@ -131,7 +131,7 @@ class Caller:
         if y is not None and each_slot is None and memory.rows.shape[1] < X.size:
             backup = memory.rows[slot].copy()  # cheaper than a look at every value
         elif y is not None:
-            self.check(X, y, w, names, pairs[2])
+            self.check_rows(X, y, w, names, pairs[2])
         # Its own scratch space lets a batch run beside other threads' predictions.
         shared, results = memory.new_shared(), _room_for(rows, outputs or int(tickets is not None))
         arrays = positions, *pairs, y, weights, each_slot, tickets, memos, results
@@ -143,7 +143,7 @@ class Caller:
                 continue
             if backup is not None:
                 memory.rows[slot] = backup
-            self.check(X, y, w, names, pairs[2])
+            self.check_rows(X, y, w, names, pairs[2])
             raise FloatingPointError("a prediction was not a number")
         return results
 
@@ -232,18 +232,25 @@ class Caller:
             allowed = "0 or more" if high > 1 else "from 0 to 1"
             raise UserError(f"{role} must be {allowed} for this loss, not {value!r}")
 
-    def check(
-        self, X: Floats, y: Any, w: Any, names: Sequence[Hashable], sparse_values: Floats | None = None
-    ) -> None:
-        """Raise an error that names the first bad value, if there is one."""
+    @staticmethod
+    def check(X: Floats, y: Any, w: Any, names: Sequence[Hashable]) -> None:
+        """Raise an error that names the first value that no model takes, if there is one."""
         if largest(X) > LARGEST:
             row, column = np.argwhere(np.abs(X) > LARGEST)[0]
             number(float(X[row, column]), f"in row {row}, feature", names[column])
+        if y is not None and (rows := np.flatnonzero(np.abs(y) > LARGEST)).size:
+            number(float(np.ravel(y)[rows[0]]), f"in row {rows[0]}, the target")
+        check_weights(w)
+
+    def check_rows(
+        self, X: Floats, y: Any, w: Any, names: Sequence[Hashable], sparse_values: Floats | None
+    ) -> None:
+        """`check`, and what only this bank's loss refuses."""
+        self.check(X, y, w, names)
         if sparse_values is not None:
             number(largest(sparse_values), "the size of a sparse value")
         if y is not None:
             self.check_targets(y)
-        check_weights(w)
 
 
 def _room_for(rows: int, outputs: int) -> Floats:

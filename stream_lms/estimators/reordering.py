@@ -106,7 +106,9 @@ def _refactor(rows: Floats, old: Layout, into: Floats, new: Layout, entries: Int
         for i in np.sort(entries[:, 1]):  # weighted Gram-Schmidt
             column = moved[..., i].copy()
             known = (diagonal * column * column).sum(axis=-1)
-            known = new_diagonal[..., i] = np.where(known > 1e-24 * sizes[..., i] + CONSTANT, known, 0.0)
+            known = new_diagonal[..., i] = np.where(
+                known > 1e-24 * sizes[..., i] + CONSTANT, known, 0.0
+            )
             shares = np.einsum("...k,...kj->...j", diagonal * column, moved[..., i + 1 :])
             shares = new_factor[..., i, i + 1 :] = (
                 shares / np.where(known, known, np.inf)[..., None]

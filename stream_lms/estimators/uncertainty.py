@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..arrays import Floats
-from ..kernels.prediction import Output
 from ..kernels.monitoring.intervals import Interval as Calibration
+from ..kernels.prediction import Output
 from .bank import Bank
 from .frames import Table
 

@@ -138,7 +138,9 @@ def _learn(
 def _watch(
     model: Model, fitted: float, rest: float, influence: float, missed: float, served: Vector
 ) -> None:
-    shift, guess = follow(model, core_of(model).target_origin + fitted + rest + influence, influence)
+    shift, guess = follow(
+        model, core_of(model).target_origin + fitted + rest + influence, influence
+    )
     if step_settings_of(model).auto_step and not is_resting(model):
         felt = influence
         if scores_of(model).delay:

@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 
 from stream_lms import AdaptiveRegressor, RLSRegressor
 from stream_lms.kernels.rules.ensemble import WIDEST
-from tests.estimators.streams import TRUE_WEIGHTS, base_stream, dicts, rms
+from tests.estimators.streams import TRUE_WEIGHTS, base_stream, rms
 
 seeds = pytest.mark.parametrize("seed", range(3))
 

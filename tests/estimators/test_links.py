@@ -48,7 +48,9 @@ def test_logistic_weights_are_the_maximum_likelihood_ones(offset):
     np.testing.assert_allclose(standardised(model), exact.coef_[0], rtol=0.1)
 
 
-@pytest.mark.parametrize(("loss", "link"), [("poisson", np.exp), ("logistic", lambda a: 1 / (1 + np.exp(-a)))])
+@pytest.mark.parametrize(
+    ("loss", "link"), [("poisson", np.exp), ("logistic", lambda a: 1 / (1 + np.exp(-a)))]
+)
 def test_a_fixed_step_is_the_textbook_gradient(loss, link):
     Z, y = answers(rows=300)
     model, w = LMSRegressor(0.005, scale=False, fit_intercept=False, loss=loss), np.zeros(4)
@@ -93,7 +95,9 @@ def test_the_classifiers_tables_rows_and_file_agree(tmp_path):
     assert sum(parts) == pytest.approx(np.log(rows[0][True] / rows[0][False]), abs=1e-4)
 
 
-@pytest.mark.parametrize(("model", "bad"), [(LMSClassifier(), 2), (LMSRegressor(loss="poisson"), -1)])
+@pytest.mark.parametrize(
+    ("model", "bad"), [(LMSClassifier(), 2), (LMSRegressor(loss="poisson"), -1)]
+)
 def test_an_impossible_target_is_named_and_changes_nothing(model, bad):
     model.learn_one({0: 1.0}, 1)
     before = state_of(model)

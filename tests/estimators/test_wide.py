@@ -94,7 +94,11 @@ def correlated(width, form, rows=6000):
 @pytest.mark.parametrize("form", ["common factor", "neighbours"])
 @pytest.mark.parametrize(
     ("build", "widths"),
-    [(LMSRegressor, (71, 72)), (LMSRegressor, range(127, 131)), (AdaptiveRegressor, range(255, 258))],
+    [
+        (LMSRegressor, (71, 72)),
+        (LMSRegressor, range(127, 131)),
+        (AdaptiveRegressor, range(255, 258)),
+    ],
 )
 def test_one_more_feature_costs_little(build, widths, form):
     errors = []

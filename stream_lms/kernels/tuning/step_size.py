@@ -114,7 +114,10 @@ def steer(model: Model, influence: float, served: float, memo: Vector) -> None:
     # No step needs to be smaller than that of a plain average over the rows since the last drift,
     # which is also what reopens it.
     # A fast level hides wrong slopes from their own feedback, so they keep some of its pace.
-    pace = larger(pace, larger(features / (age + step_settings_of(model).prior_rows), SHARED_PACE * level.taken))
+    pace = larger(
+        pace,
+        larger(features / (age + step_settings_of(model).prior_rows), SHARED_PACE * level.taken),
+    )
     if not row.horizon:  # a shorter memory would be a level by another name
         pace = smaller(pace, features * larger(4.0 / age, 1.0 / SHORTEST_MEMORY))
     control.pace = smaller(pace, FASTEST)
@@ -123,5 +126,9 @@ def steer(model: Model, influence: float, served: float, memo: Vector) -> None:
         add_to_first(level.taken * influence, level.sensitivity)
         # A small step must move slowly, or it would follow rare events and bias their mean.
         gentleness = smaller(GENTLEST + level.taken / BRISK, 1.0)
-        step = grown(level.step, gentleness * push * memo[TO_LEVEL] - 1.5 * smaller(level.taken, 2.0 / age))
-        level.step = smaller(larger(step, 1.5 / larger(age + step_settings_of(model).prior_rows, 2.0)), FASTEST_LEVEL)
+        step = grown(
+            level.step, gentleness * push * memo[TO_LEVEL] - 1.5 * smaller(level.taken, 2.0 / age)
+        )
+        level.step = smaller(
+            larger(step, 1.5 / larger(age + step_settings_of(model).prior_rows, 2.0)), FASTEST_LEVEL
+        )
