@@ -178,6 +178,11 @@ class _Wrapper(BaseEstimator):  # type: ignore[misc]
 class Regressor(RegressorMixin, _Wrapper):  # type: ignore[misc]
     """What `to_sklearn()` gives for a regressor."""
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.get_params().get("loss") == "poisson"
+        return tags
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Forget everything, and learn these rows."""
         return self._learn(X, self._column(y, np.float64), sample_weight, True)

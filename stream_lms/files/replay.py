@@ -25,7 +25,6 @@ from .history import History
 from .options import FileOptions, ReplayOptions
 from .outputs import check_outputs, when_whole, write_predictions
 from .pacing import Batch, is_recorded, paced
-from .settings import build, refuse_unknown
 from .sources import FRAME, Frame, Progress, read_batches
 from .streams import Source, shown
 
@@ -116,17 +115,6 @@ class Watcher:
     read: Progress | None = None
     fed: Callable[[Engine, Outcome, bool], None] = lambda *_: None
     waiting: Callable[[], None] = lambda: None
-
-
-def replay(path: Source | Frame, target: str, **options: Any) -> Replay:
-    """Learn `target` from a file, a recording or a data frame, as `stream-lms replay` does.
-
-    `options` are the command's, with underscores: `model="rls", forgetting=0.99, ignore=["id"]`.
-    """
-    values = {"target": target, **options}
-    refuse_unknown(values, (Job, FileOptions, ReplayOptions), "an option of replay")
-    job, reading = build(Job, values), build(FileOptions, values)
-    return play(path, job, reading, build(ReplayOptions, values), Watcher())
 
 
 def play(

@@ -10,13 +10,6 @@ if TYPE_CHECKING:
 
 STAGE_MEANINGS = {"I": "steady progress", "II": "near the optimum", "III": "converged"}
 
-# The model's own advice is worded for Python too, so it names no option.
-BASIS_OPTIONS = {
-    "--basis FIELD=poly:3": "a curve",
-    "--basis FIELD=fourier:24:3": "a cycle of length 24",
-    "--types FIELD=category": "a few whole numbers, such as hours or codes",
-}
-
 
 def write_report(path: str | Path, replay: Replay) -> None:
     """Write one page that needs no script, no network and no other file."""

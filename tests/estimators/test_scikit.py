@@ -1,5 +1,7 @@
 """`to_sklearn()` under scikit-learn's own checks and tools."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +15,7 @@ from stream_lms import (
     AdaptiveRegressor,
     KeyedRegressor,
     L1Regressor,
+    LMSClassifier,
     LMSRegressor,
     RLSRegressor,
     basis,
@@ -21,12 +24,15 @@ from stream_lms import (
 RANDOM = np.random.default_rng(0)
 X = pd.DataFrame(RANDOM.normal(size=(600, 2)), columns=["b", "a"])
 Y = 2 * X.a - X.b + RANDOM.normal(5, 0.1, 600)
+POISSON = partial(LMSRegressor, loss="poisson")
 # These shuffle the rows, and want a weight of 2 to be the same row twice.
 ORDERLESS = {f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")}
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", [AdaptiveRegressor, LMSRegressor, L1Regressor, RLSRegressor])
+@pytest.mark.parametrize(
+    "kind", [AdaptiveRegressor, LMSRegressor, L1Regressor, RLSRegressor, LMSClassifier, POISSON]
+)
 def test_scikit_learns_checks(kind):
     results = check_estimator(kind().to_sklearn(), on_fail=None)
     failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
@@ -67,3 +73,12 @@ def test_a_model_that_has_learned_comes_fitted_and_stays_as_it_is():
     np.testing.assert_array_equal(wrapped.predict(table), model.predict_many(table))
     assert (wrapped.partial_fit(table, Y).model_.learned, model.learned) == (1200, 600)
     assert wrapped.fit(table, Y).score(table, Y) > 0.99
+
+
+def test_a_classifier_takes_any_two_labels():
+    labels = np.where(Y > 5, "high", "low")
+    model = LMSClassifier().to_sklearn()
+    model.partial_fit(X[:1], labels[:1], classes=["low", "high"]).partial_fit(X[1:], labels[1:])
+    assert list(model.classes_) == ["high", "low"]
+    assert model.score(X, labels) > 0.95
+    assert model.predict_proba(pd.DataFrame({"b": [0], "a": [3]}))[0, 0] > 0.99
