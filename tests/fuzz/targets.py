@@ -33,6 +33,8 @@ JOBS = (
     {"model": "l1", "id": "id", "weight": "w"},
     {"types": {"at": "time", "town": "category", "a": "number"}, "missing": ("-200", "void")},
     {"model": "rls", "basis": {"a": "poly:2", "y": "lags:2"}, "time_format": "%d%m%Y"},
+    {"model": "lms", "loss": "huber", "target_range": (0.0, 10.0)},
+    {"horizon": 3},
     {"key": "@key", "features": ("a", "in", "town")},
 )
 ROWS = [
