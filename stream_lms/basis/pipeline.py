@@ -47,6 +47,14 @@ class TransformerUnion(Composable, compose.TransformerUnion):
         compose.TransformerUnion.__add__(self, other)
         return self
 
+    def _build_plan(self) -> None:
+        """River's union does not look for the hook that its pipeline does."""
+        super()._build_plan()
+        steps: Any = self.transformers.values()
+        late = [step.learn_one for step in steps if hasattr(step, "centres")]
+        self._one_after += [entry for entry in self._one_before if entry[0] in late]
+        self._one_before = [entry for entry in self._one_before if entry[0] not in late]
+
     def transform_many(self, X: Any) -> Any:
         steps: Any = self.transformers.values()
         return _side_by_side([step.transform_many(X) for step in steps])

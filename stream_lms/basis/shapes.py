@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from typing import Any, ClassVar
 
 from ..arrays import Floats
-from .base import Learning, PerColumn
+from .base import Features, Learning, PerColumn
 from .columns import Bumps, Harmonics, Steps
 
 
@@ -20,6 +20,10 @@ class _Centred(Learning):
     ) -> None:
         super().__init__(self._shape(count, *(span or ())), on)
         self.count, self.span = count, span
+
+    def _learn_one_after(self, x: Features, y: Any, params: Any) -> None:
+        """River's hook, so that a pipeline learns a row with the features it was predicted by."""
+        self.learn_one(x)
 
     @property
     def centres(self) -> dict[Hashable, Floats]:

@@ -22,6 +22,7 @@ PIPELINES = {
     "union": ((basis.Polynomial(2) + basis.Fourier() + basis.Lags(1)) | RLSRegressor(l2=1.0), X),
     "chain": (basis.Lags(2, "a") | basis.Gaussian(4, (-3, 3), "b") | LMSRegressor(), X),
     "centres": (basis.Sigmoid(5) | RLSRegressor(l2=1.0), X),
+    "centres in a union": ((basis.Gaussian(4) + basis.Fourier()) | RLSRegressor(l2=1.0), X),
     "target": (basis.TargetLags(2) | RLSRegressor(l2=1.0), X),
     "words": (basis.Indicator() | RLSRegressor(l2=1.0), WORDS),
     "keyed": (basis.Polynomial(on="a") | KeyedRegressor(RLSRegressor(l2=1.0), "c"), WORDS),
@@ -42,8 +43,7 @@ def test_a_table_gives_what_its_rows_give(name):
         by_row.learn_one(x, y)
     served = by_table.predict_learn_many(table, Y)
     assert served.index.equals(X.index)
-    moving = 64 * (name == "centres")  # a row moves the centres before it is expanded
-    np.testing.assert_allclose(served[moving:], expected[moving:], atol=1e-8)
+    np.testing.assert_allclose(served, expected, atol=1e-8)
     assert by_table.weights == pytest.approx(by_row.weights)
 
 
