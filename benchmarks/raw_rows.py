@@ -115,7 +115,8 @@ def growth():
     def words(count):
         return [{"c": f"c{i % count}", "x": i % 7, TARGET: i % 5} for i in range(5 * count)]
 
-    seconds_for(messages(words(100)), Engine(Job(target=TARGET, key="c")))
+    for key in (None, "c"):  # loads the compiled code
+        seconds_for(messages(words(400)), Engine(Job(target=TARGET, key=key)))
     for what, make, size, options in (
         ("fields", fields, 400, {}),
         ("values", words, 20_000, {}),

@@ -213,6 +213,8 @@ class Engine:
             far_sums=dict(zip(SUMS, tally.far_sums, strict=True)),
             largest_errors=tuple(error for error in tally.largest if error),
             other_errors=tally.others,
+            deviance=models.deviance,
+            deviance_sums=dict(zip(("model", "mean"), tally.deviances, strict=True)),
             covered=tally.covered,
             baseline_squared_error={"mean": mean, "previous": previous},
             loss=tally.loss,

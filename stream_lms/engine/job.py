@@ -47,7 +47,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     lp: Annotated[float | None, Meta(description="Strength of a p-norm penalty (lms, l1).")] = None
     p: Annotated[float | None, Meta(description="The p of the p-norm penalty (lms, l1).")] = None
     loss: Annotated[
-        Literal["squared", "huber"] | None, Meta(description="The loss to minimise (lms).")
+        Literal["squared", "huber", "logistic", "poisson"] | None,
+        Meta(description="The loss to minimise (lms, which logistic and poisson choose)."),
     ] = None
     quantile: Annotated[float | None, Meta(description="The quantile to predict (l1).")] = None
     forgetting: Annotated[
@@ -137,6 +138,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     ] = 1_000_000
 
     def __post_init__(self) -> None:
+        if self.model == "adaptive" and self.loss in ("logistic", "poisson"):
+            msgspec.structs.force_setattr(self, "model", "lms")
         roles = {"--key": self.key, "--id": self.id, "--weight": self.weight}
         for option, name in roles.items():
             if name == self.target:

@@ -347,7 +347,7 @@ class Learner:
             X = X[rows, : len(names)]
             if notice := self._leak_check.watch(X, y[rows], tally.scored, names):
                 self.notices.warn("leak", notice)
-        tally.score(served[rows], y[rows])
+        tally.score(served[rows], y[rows], self.models.deviance)
 
     def _note_far_value(self, far: int, x: Floats, y: float) -> None:
         """A sensor's code for "no reading" is far from its values, and always the same."""

@@ -61,7 +61,9 @@ class RawRegressor(Routing):
         for shard in self._shards:
             shard.featurizer.conform()
         self._only = self._shards[0] if len(shards) == 1 else None
-        self._targets = self._job.target_range or (-LARGEST, LARGEST)
+        ranges = self._job.target_range or (-inf, inf), self._shards[0].models.possible_targets
+        lows, highs = zip(*ranges, (-LARGEST, LARGEST), strict=True)
+        self._targets = max(lows), min(highs)
         self._markers = self._shards[0].reader.scalars.missing_numbers
 
     def __repr__(self) -> str:
@@ -134,11 +136,11 @@ class RawRegressor(Routing):
         (self._only or self._shard_of(x)).learn_one(x, y + 0.0, w)
 
     def _target(self, y: Any) -> float:
-        target, (low, high) = number(y, "the target"), self._job.target_range or (-inf, inf)
+        target, (low, high) = number(y, "the target"), self._targets
         if target in self._markers:
             return nan
         if target < low or target > high:
-            raise UserError(f"the target {target:g} is outside target_range {low:g},{high:g}")
+            raise UserError(f"the target {target:g} is not between {low:g} and {high:g}")
         return target
 
     def _serving(self, x: Features) -> tuple[LinearModel, Features]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from math import isnan
+from math import isnan, log
 from typing import Self
 
 from ..errors import UserError
@@ -15,6 +15,7 @@ from .state.checkpoints import Stored
 from .state.exports import opened, saved_job, shards_of
 from .state.models import Note
 from .state.stored import stored_job
+from .state.tally import SUREST
 
 NO_TARGET = "(target)"  # a model saved from Python does not know its target's name
 
@@ -83,7 +84,10 @@ class Replica:
         return prediction, lower, upper
 
     def shares(self, row: Row, message_key: str | None = None) -> dict[str, float]:
-        """What each feature adds. `intercept` is all the rest, such as missing values' means."""
+        """What each feature adds. `intercept` is all the rest, such as missing values' means.
+
+        Under a logistic or Poisson loss they add up to the log odds, or to the rate's logarithm.
+        """
         predictor, row = self._serving(row, message_key)
         model, features = predictor.features_of(row)
         known = {name: value for name, value in features.items() if value and not isnan(value)}
@@ -91,6 +95,9 @@ class Replica:
         shares = {str(n): v * w for (n, v), w in zip(known.items(), weights, strict=True)}
         shares |= {name: v * w for name, v, w in model.terms_of(features, self.job.target) if v}
         prediction = predictor.predict_one(row)
+        if deviance := predictor.models.deviance:
+            against = 1.0 - prediction if deviance == "log_loss" else 1.0
+            prediction = log(max(prediction, SUREST) / max(against, SUREST))
         own = shares.pop("intercept", None)
         shares |= {} if own is None else {"'intercept": own}  # a field of that name
         return shares | {"intercept": prediction - sum(shares.values())}

@@ -45,6 +45,8 @@ class Status:
     far_sums: dict[str, float] = field(default_factory=dict)  # squared, mean, previous, absolute
     largest_errors: tuple[float, ...] = ()  # the few largest squared errors, far or not
     other_errors: float = 0.0  # and the sum of all the others
+    deviance: str | None = None  # "log_loss" or "poisson_deviance", where that fits the loss
+    deviance_sums: dict[str, float] = field(default_factory=dict)  # "model", "mean"; over `scored`
     loss: float = float("nan")  # recent mean squared error
     drifts: int = 0
     features: int = 0

@@ -40,6 +40,9 @@ def summarise(statuses: Sequence[Status]) -> dict[str, Any]:
         "coverage": total("covered") / scored,
         "decided_by": _deciding_rows(statuses),
     }
+    if deviance := next((status.deviance for status in statuses), None):
+        sums = totals("deviance_sums")
+        summary |= {deviance: sums["model"] / scored, f"baseline_{deviance}": sums["mean"] / scored}
     for name in ("predicted", "scored", "unlabelled", "missing_values", "spikes", "drifts"):
         summary[name] = total(name)
     if skipped := totals("skipped"):

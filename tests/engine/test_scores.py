@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from sklearn import metrics
 
+from stream_lms.engine.replica import Replica
 from stream_lms.engine.summary import summarise
 from stream_lms.errors import UserError
 from tests.engine.streams import engine, line, messages, weights
@@ -80,3 +82,31 @@ def test_scores_with_a_horizon_are_for_that_distance():
     summary, missed = summarise([learner.status()]), level[25:] - level[:-25]
     assert summary["baseline_rmse"]["previous"] == pytest.approx(np.sqrt(np.mean(missed**2)))
     assert summary["rmse"] > 0.95 * summary["baseline_rmse"]["previous"]
+
+
+@pytest.mark.parametrize("late", [0, 20])
+@pytest.mark.parametrize("keyed", [{}, {"key": "k"}])
+@pytest.mark.parametrize(
+    ("loss", "name"), [("logistic", "log_loss"), ("poisson", "poisson_deviance")]
+)
+def test_probabilities_and_rates_are_scored_by_their_own_loss(loss, name, keyed, late):
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=4000)
+    true = 1 / (1 + np.exp(-2 * a)) if loss == "logistic" else np.exp(1 + a / 2)
+    y = (rng.random(4000) < true if loss == "logistic" else rng.poisson(true)).tolist()
+    items = []
+    for i in range(4000):
+        items.append({"id": i, "k": i % 40 if keyed else None, "a": a[i]})
+        items += [{"id": i - late, "y": y[i - late]}] * (i >= late)
+    learner = engine(model="adaptive", loss=loss, id="id", **keyed)
+    outcome = learner.feed(messages([*items, {"id": 3999, "y": -1}]))
+    assert [reject.reason for reject in outcome.rejects] == ["target_out_of_range"]
+    scored, summary = slice(late + 1, 4000 - late), summarise([learner.status()])
+    peer = metrics.log_loss if loss == "logistic" else metrics.mean_poisson_deviance
+    assert summary[name] == pytest.approx(peer(y[scored], outcome.predictions.prediction[scored]))
+    assert summary[name] < min(1.15 * peer(y, true), summary[f"baseline_{name}"])
+    shares = Replica.from_snapshot(learner.export()).shares({"k": "new", "a": 1})
+    expected = {"a": 2, "intercept": 0} if loss == "logistic" else {"a": 0.5, "intercept": 1}
+    assert shares == pytest.approx(expected, abs=0.4)
+    with pytest.raises(UserError, match="not between 0"):
+        learner.model.learn_one({"k": 0, "a": 0}, -1.0)

@@ -96,7 +96,8 @@ class Featurizer:
         return self._bounds.get(field, bound_of(()))
 
     def faults(self, cells: Cells, labels: Flags | None = None) -> Faults:
-        return faults_in(cells, self.job, self._bound, self.least_bound, labels)
+        possible = self.models.possible_targets
+        return faults_in(cells, self.job, self._bound, self.least_bound, possible, labels)
 
     def view(self, cells: Cells) -> View:
         return self.layout.view(cells)

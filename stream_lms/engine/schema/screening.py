@@ -23,7 +23,12 @@ def bound_of(bases: Iterable[ColumnBasis]) -> float:
 
 
 def faults_in(
-    cells: Cells, job: Job, bound: Callable[[str], float], least: float, labels: Flags | None
+    cells: Cells,
+    job: Job,
+    bound: Callable[[str], float],
+    least: float,
+    possible: tuple[float, float],
+    labels: Flags | None,
 ) -> Faults:
     """`least` is the smallest `bound`. Of a late label, only the target is looked at."""
     found: list[tuple[str, Flags, str, str]] = []
@@ -34,10 +39,11 @@ def faults_in(
             found.append((name, sizes[at] > most, "out_of_range", f"is not within ±{most:.3g}"))
     if job.weight:
         found.append((job.weight, cells.column(job.weight) < 0, "out_of_range", "is negative"))
-    if job.target_range:
-        (low, high), y = job.target_range, cells.column(job.target)
-        rule = f"is outside --target-range {low:g},{high:g}"
-        found.append((job.target, (y < low) | (y > high), "target_out_of_range", rule))
+    for targets, what in (job.target_range, "--target-range"), (possible, "the loss's range"):
+        if targets and (targets[0] > -LARGEST or targets[1] < LARGEST):
+            (low, high), y = targets, cells.column(job.target)
+            rule = f"is outside {what} {low:g},{high:g}"
+            found.append((job.target, (y < low) | (y > high), "target_out_of_range", rule))
     for name in cells.words.keys() & {job.target, job.weight}:
         words = cells.words[name]
         wrong = words.solid & np.isnan(cells.column(name))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Container, Hashable, Iterable
 from enum import IntEnum
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ...errors import LimitError, UserError
 from ...estimators.adaptive import AdaptiveRegressor
 from ...estimators.base import LinearModel
 from ...estimators.diagnosis import diagnose
+from ...estimators.classifier import LMSClassifier
 from ...estimators.keys import SHARED, Keys
 from ...snapshots import Snapshot
 from ..batches import Texts
@@ -36,6 +38,7 @@ KINDS = {
     "rls": "RLSRegressor",
     "l1": "L1Regressor",
 }
+DEVIANCES = {"logistic": "log_loss", "poisson": "poisson_deviance"}
 STAGES = ("I", "II", "III")
 BUSIEST = 5  # keys that a status shows
 
@@ -92,6 +95,18 @@ class Models:
     @property
     def memo_size(self) -> int:
         return self.keys.memo_size if self.job.key else self.bank.memo_size
+
+    @property
+    def possible_targets(self) -> tuple[float, float]:
+        """For the model's loss."""
+        settings = self.bank.settings
+        return settings.get("lowest_target", -inf), settings.get("highest_target", inf)
+
+    @property
+    def deviance(self) -> str | None:
+        """The name of the score that fits the model's loss, if that is not the squared error."""
+        classifies = isinstance(self.estimator, LMSClassifier)
+        return DEVIANCES.get("logistic" if classifies else getattr(self.estimator, "loss", ""))
 
     @property
     def learned(self) -> Floats:

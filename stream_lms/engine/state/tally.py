@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import nan
+from math import log, nan
 
 import msgspec
 import numpy as np
@@ -17,6 +17,7 @@ WORST = 16  # largest errors kept
 SUMS = ("squared", "mean", "previous", "absolute")  # the model's error, then the baselines'
 SWAMPS = 2.0**20  # times a sum, which would then lose the digits of later errors
 LONGEST_RUN = 24  # rows in a row that can be out of scale before theirs is the scale
+SUREST = 1e-15  # a probability or a rate counts as no less
 COVERED, FAR_ERRORS, OTHERS, RUNS = range(4)  # places in `counts`
 
 
@@ -55,6 +56,18 @@ def _add_errors(
         counts[OTHERS] += squared
 
 
+@entry
+def _add_deviances(served: Floats, y: Floats, is_poisson: bool, sums: Floats) -> None:
+    """The log loss or the Poisson deviance, of the model and of the running mean."""
+    for i in range(len(y)):
+        for at, column in enumerate((Output.PREDICTION.value, Output.MEAN_BASELINE.value)):
+            mean = max(served[i, column], SUREST)
+            if is_poisson:
+                sums[at] += 2.0 * (y[i] * log(max(y[i], SUREST) / mean) - y[i] + mean)
+            else:
+                sums[at] -= y[i] * log(mean) + (1.0 - y[i]) * log(max(1.0 - mean, SUREST))
+
+
 class Tally(msgspec.Struct):
     learned: int = 0
     predicted: int = 0
@@ -69,6 +82,7 @@ class Tally(msgspec.Struct):
     sums: list[float] = msgspec.field(default_factory=lambda: [0.0] * len(SUMS))
     far_sums: list[float] = msgspec.field(default_factory=lambda: [0.0] * len(SUMS))
     far_errors: int = 0
+    deviances: list[float] = msgspec.field(default_factory=lambda: [0.0, 0.0])  # model, mean
     out_of_scale: list[float] = msgspec.field(default_factory=lambda: [0.0] * len(SUMS))  # in a row
     largest: list[float] = msgspec.field(default_factory=lambda: [0.0] * WORST)  # rising
     others: float = -1.0  # the sum of the other squared errors; format 1 has it in `sums`
@@ -81,9 +95,12 @@ class Tally(msgspec.Struct):
         if self.others < 0.0:
             self.others = self.sums[0]
 
-    def score(self, served: Floats, y: Floats) -> None:
+    def score(self, served: Floats, y: Floats, deviance: str | None) -> None:
         """Add rows of outputs, and the targets that they turned out to have."""
         served, y = (np.require(array, None, ("C", "W")) for array in (served, y))  # one signature
+        if deviance:
+            _add_deviances(served, y, deviance != "log_loss", sums := np.array(self.deviances))
+            self.deviances = sums.tolist()
         lists = [np.array(values) for values in (self.sums, self.far_sums, self.largest)]
         counts = np.array([self.covered, self.far_errors, self.others, *self.out_of_scale])
         _add_errors(served, y, lists[0], lists[1], lists[2], counts)
