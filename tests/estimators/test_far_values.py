@@ -29,7 +29,7 @@ EVENTS = {
     ids=["default", "lms", "fixed step", "rls"],
 )
 def test_a_squared_loss_predicts_the_mean_of_a_rare_event(template, event, seed):
-    X, clean, _ = base_stream(20_000, seed)
+    X, clean, _ = base_stream(100_000, seed)  # with 200 events, even an exact mean strays by 7%
     rng = np.random.default_rng(seed + 10)
     y = EVENTS[event](rng, rng.random(len(X)) < 0.01, clean)
     assert template.clone().predict_learn_many(X, y).mean() == pytest.approx(y.mean(), rel=0.1)

@@ -13,12 +13,12 @@ UNITS = np.array([1e-3, 1, 50, 1e4])
 EFFECTS = np.array([0.4, -0.6, 0.3, 0.5])
 
 
-def counts(level, rows=20_000, seed=0):
+def counts(level, rows=60_000, seed=0):
     Z = base_stream(rows, seed)[0]
     return Z, np.random.default_rng(seed + 1).poisson(level * np.exp(Z @ EFFECTS))
 
 
-def answers(offset=0.0, rows=20_000):
+def answers(offset=0.0, rows=60_000):
     Z = base_stream(rows)[0]
     return Z, np.random.default_rng(1).logistic(size=rows) < 2 * Z @ EFFECTS + offset
 
