@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .results import Comparison, Timing
 
-SUITES = ["estimators", "bases", "commands", "consume"]
+SUITES = ["estimators", "bases", "commands", "consume", "schemas", "serve"]
 PEERS = ["river", "scikit-learn", "polars-ols", "vowpalwabbit", "kafka-python", "quixstreams"]
 DOCS = Path(__file__).parents[1] / "docs"
 MARKER = "<!-- `make bench` writes everything below. -->\n"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Iterator
+from math import log
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import polars_ols  # noqa: F401  (adds the `least_squares` namespace)
-from river import linear_model, optim, preprocessing
+from river import datasets, linear_model, optim, preprocessing
 from sklearn.linear_model import SGDRegressor
 
 import stream_lms
-from stream_lms import L1Regressor, LMSRegressor, RLSRegressor
+from stream_lms import L1Regressor, LMSClassifier, LMSRegressor, RLSRegressor
 
 from .results import Comparison, Timing
 from .timing import race, stream
@@ -167,6 +168,28 @@ def sparse_rows() -> Iterator[Comparison]:
     yield Comparison(interface, "LMSRegressor()", "River scaler + regression", *seconds)
 
 
+def classifier() -> Iterator[Comparison]:
+    def loop(model: Any, rows: list[Any]) -> float:
+        loss = 0.0
+        for x, y in rows:
+            loss -= log(model.predict_proba_one(x)[y] or 1e-15)
+            model.learn_one(x, y)
+        return loss / len(rows)
+
+    for data in (datasets.Bananas(), datasets.Phishing(), datasets.Shuttle()):
+        rows = list(data)
+        seconds, (ours, theirs) = race(
+            lambda r=rows: loop(LMSClassifier(), r),
+            lambda r=rows: loop(
+                preprocessing.StandardScaler() | linear_model.LogisticRegression(), r
+            ),
+            rows=len(rows),
+        )
+        interface = f"predict_proba_one + learn_one, {type(data).__name__}"
+        peer = f"River scaler + logistic regression, log loss {theirs:.4f}"
+        yield Comparison(interface, f"LMSClassifier(), log loss {ours:.4f}", peer, *seconds, 4)
+
+
 def storage() -> Iterator[Timing]:
     model = stream_lms.AdaptiveRegressor()
     model.learn_many(*stream(1000, 10))
@@ -182,4 +205,5 @@ def run() -> Iterator[Comparison | Timing]:
         for width in (3, 10, 100, 1000):
             yield from benchmark(width)
     yield from sparse_rows()
+    yield from classifier()
     yield from storage()

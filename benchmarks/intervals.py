@@ -23,23 +23,18 @@ def measure(model: Any, table: pd.DataFrame) -> str:
         y = x.pop("y")
         ours, theirs = model.predict_interval_one(x), jackknife.predict_one(x, with_interval=True)
         gaussian = model.predict_dist_one(x)
-        held.append((y in ours, y in theirs, abs(y - gaussian.mu) <= 1.96 * gaussian.sigma))
-        widths.append((ours.width, theirs.width))
+        if np.isfinite(ours.width):
+            held.append((y in ours, y in theirs, abs(y - gaussian.mu) <= 1.96 * gaussian.sigma))
+            widths.append((ours.width, theirs.width))
         jackknife.learn_one(x, y)
     (ours_held, theirs_held, gaussian_held), width = np.mean(held, 0), np.mean(widths, 0)
     return f"{ours_held:.1%} | {theirs_held:.1%} | {width[0] / width[1]:.2f} | {gaussian_held:.1%}"
 
 
-def late_coverage(model: Any, X: Floats, y: Floats, delay: int) -> list[float]:
-    """The share covered before and after widening, when labels come `delay` rows late."""
-    rows = np.column_stack([np.arange(len(y) - delay), np.arange(delay, len(y))]).ravel()
-    targets = y[rows]
-    targets[1::2] = np.nan  # labels and events take turns
-    served = model.predict_interval_learn_many(X[rows], targets)
-    served[2 * delay :: 2], served[: 2 * delay : 2] = served[1 : -2 * delay : 2], 0
-    widened = model.widen_for_late_labels(served, targets, np.zeros(len(rows), np.int64))
-    held = ((s[1::2, 1] <= y[delay:]) & (y[delay:] <= s[1::2, 2]) for s in (served, widened))
-    return [inside.mean() for inside in held]
+def late_coverage(model: Any, X: Floats, y: Floats) -> float:
+    """Among the rows that had a bounded interval."""
+    _, lower, upper = model.predict_interval_learn_many(X, y).T
+    return float(np.mean(((lower <= y) & (y <= upper))[np.isfinite(upper)]))
 
 
 def main(folder: Path) -> None:
@@ -49,10 +44,7 @@ def main(folder: Path) -> None:
         table = pd.read_csv(path)
         X, y = table.drop(columns="y").to_numpy(float), table["y"].to_numpy(float)
         for kind in (AdaptiveRegressor, LMSRegressor, L1Regressor, RLSRegressor):
-            late = (
-                "{:.1%} to {:.1%}".format(*late_coverage(kind(), X, y, delay))
-                for delay in (25, 1000)
-            )
+            late = (f"{late_coverage(kind(horizon=h), X, y):.1%}" for h in (25, 1000))
             cells = path.name.split(".")[0], kind.__name__, measure(kind(), table), *late
             print("|", " | ".join(cells), "|")
 
