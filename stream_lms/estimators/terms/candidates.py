@@ -14,7 +14,6 @@ from .window import Window
 
 KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles
 LONGEST_LAG = 1024
-SEASONS = 2  # lags offered for the target's level, and as many for its change
 SHORTLIST = 48
 
 
@@ -80,7 +79,7 @@ class Candidates:
         return list(dict.fromkeys(parents))
 
     def _seasons(self, residual: Floats) -> list[int]:
-        """The lags at which the target, or its change, best follows the residual."""
+        """Lag 3, and those round the lags where the target and its change follow the residual."""
         window, known = self.window, self.window.known
         if known is None:
             return []
@@ -90,7 +89,7 @@ class Candidates:
         spectrum = np.fft.rfft(by_start, size)
         spectrum *= np.fft.rfft(window.values(Factor(TARGET)), size).conj()
         level = np.fft.irfft(spectrum, size)[2 : self.longest_lag + 1]
-        peaks = _best(np.abs(level[1:]), SEASONS) + _best(np.abs(np.diff(level)), SEASONS)
+        peaks = int(np.abs(level[1:]).argmax()), int(np.abs(np.diff(level)).argmax())
         return sorted({3} | {3 + peak + step for peak in peaks for step in (-1, 0, 1)} - {2})
 
 

@@ -28,7 +28,7 @@ from .term import Term
 from .window import Window
 
 FIRST_SEARCH = 128  # rows
-GROWTH, LONGEST_WAIT = 0.5, 16_384  # until the next search; both double while there are no terms
+GROWTH, LONGEST_WAIT = 0.5, 16_384  # until the next search; both double while terms do not pay
 SCREENED = 2**18  # values that decide which features a wide model looks at
 DOUBT = 1.5  # first terms are taken to raise the loss this much, until rows show otherwise
 RIDGE = 0.1  # rows that say that a column's weight is 0
@@ -61,14 +61,15 @@ class SlotTerms:
             self.history.next_search = FIRST_SEARCH
             return
         # Terms that did worse than none on rows that they were not chosen on are retired.
-        held = self.table.terms() if fit.advantage > 0.0 else []
+        has_failed = fit.advantage < 0.0
+        held = [] if has_failed else self.table.terms()
         window = self._window(self._features(held), min(rows, WINDOW))
         linear, terms = search(window, held, self.max_terms)
         if terms:
             self._refit(window, [*linear, *terms], is_first=not held)
         fit.edition, fit.advantage = self.served.edition + 1.0, 0.0
         Table(fit.tables[int(fit.edition) & 1]).write(linear, terms, window.spans)
-        wait = min(int(GROWTH * rows), LONGEST_WAIT) * (1 if terms else 2)
+        wait = min(int(GROWTH * rows), LONGEST_WAIT) * (1 if terms and not has_failed else 2)
         self.history.next_search = rows + max(wait, self.horizon)
 
     def _features(self, held: Sequence[Term]) -> Iterable[int]:
