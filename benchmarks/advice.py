@@ -36,12 +36,15 @@ def trials(X: Floats, y: Floats, step: float) -> list[tuple[float, float]]:
     return found
 
 
-def followed(X: Floats, y: Floats, step: float) -> float:
-    model, total = LMSRegressor(step=step), 0.0
+def stretches(X: Floats, y: Floats, step: float, follows: bool) -> list[float]:
+    """The loss over all rows, and over those after the first advice."""
+    model, losses = LMSRegressor(step=step), []
     for start in range(0, len(y), FOLLOWED_EVERY):
-        total += loss(model, X[start : start + FOLLOWED_EVERY], y[start : start + FOLLOWED_EVERY])
-        model.step = float(np.nan_to_num(model.diagnostics.suggested_step, nan=model.step))
-    return total
+        rows = slice(start, start + FOLLOWED_EVERY)
+        losses.append(loss(model, X[rows], y[rows]))
+        if follows:
+            model.step = float(np.nan_to_num(model.diagnostics.suggested_step, nan=model.step))
+    return [sum(losses), sum(losses[1:])]
 
 
 def main() -> None:
@@ -56,10 +59,11 @@ def main() -> None:
     for table in map(csv.read_csv, paths):
         X = np.column_stack(table.drop_columns("y").columns).astype(float)
         y = table["y"].to_numpy().astype(float)
-        fixed = np.array([loss(LMSRegressor(step=step), X, y) for step in STEPS])
+        fixed = np.array([stretches(X, y, step, follows=False) for step in STEPS])
         tried += [trial for step in STEPS for trial in trials(X, y, step)]
-        following.append([followed(X, y, step) for step in STEPS] / fixed.min())
-        stopping.append([loss(LMSRegressor(step=s, early_stop=True), X, y) for s in STEPS] / fixed)
+        following.append([stretches(X, y, step, follows=True) for step in STEPS] / fixed.min(0))
+        resting = [loss(LMSRegressor(step=step, early_stop=True), X, y) for step in STEPS]
+        stopping.append(resting / fixed[:, 0])
 
     change, effect = np.transpose(tried)
     print(f"| Advice | Share of {len(tried):,} looks | Helped | Harmed | Worst |")
@@ -68,10 +72,13 @@ def main() -> None:
         helped, harmed = effect[given] < 1 - NOTICEABLE, effect[given] > 1 + NOTICEABLE
         shares = " | ".join(f"{share.mean():.1%}" for share in (given, helped, harmed))
         print(f"| {advice} | {shares} | {effect[given].max(initial=1):.2f} |")
-    by_step = np.exp(np.log(following).mean(axis=0))
-    print("\nSquared error when the advice is followed, over that of the best fixed step:")
-    print(", ".join(f"{ratio:.3f} from {s:.1g}" for s, ratio in zip(STEPS, by_step, strict=True)))
-    print(f"Geometric mean {np.exp(np.log(following).mean()):.3f}, worst {np.max(following):.2f}")
+    print("\nFollowing the advice, over the best fixed step, by the step that it starts from:")
+    for title, logs in zip(
+        ("All rows", "After the first advice"), np.log(following).T, strict=True
+    ):
+        by_step = " ".join(f"{ratio:.2f}" for ratio in np.exp(logs.mean(axis=1)))
+        mean = np.exp(logs.mean())
+        print(f"{title}: squared error {by_step}; in all {mean:.3f}, or {mean**0.5:.3f} in RMSE")
     harmed = np.mean(np.array(stopping) > 1 + NOTICEABLE)
     print(f"early_stop harmed {harmed:.1%} of runs, at worst by {np.max(stopping) - 1:.1%}")
 

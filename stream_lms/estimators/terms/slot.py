@@ -30,7 +30,7 @@ from .window import Window
 FIRST_SEARCH = 128  # rows
 GROWTH, LONGEST_WAIT = 0.5, 16_384  # until the next search; both double while terms do not pay
 SCREENED = 2**18  # values that decide which features a wide model looks at
-DOUBT = 1.5  # first terms are taken to raise the loss this much, until rows show otherwise
+DOUBT = 3.0  # first terms are taken to raise the loss this much, until rows show otherwise
 RIDGE = 0.1  # rows that say that a column's weight is 0
 
 # Entry k is the square root of FORGETTING**k. Products give the same bits everywhere; pow may not.
