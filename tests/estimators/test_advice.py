@@ -68,6 +68,14 @@ def test_advice_for_a_horizon_is_about_the_errors_at_that_distance():
     assert change < 1 and effect < 0.98
 
 
+@pytest.mark.parametrize(("step", "sign"), [(1e-4, 1), (3.0, -1)])
+def test_advice_helps_a_poisson_model(step, sign):
+    X = stream()[0]
+    y = np.random.default_rng(1).poisson(np.exp(3 + 0.2 * X.sum(axis=1)))
+    change, effect = effect_of_advice(LMSRegressor(step=step, loss="poisson"), X, y)
+    assert np.sign(change - 1) == sign and effect < 0.98
+
+
 def test_advice_about_one_step_is_not_given_for_the_next():
     model = LMSRegressor(step=0.01)
     model.learn_many(*stream(level=0.3))

@@ -245,6 +245,13 @@ def test_a_stored_table_that_points_outside_the_state_is_refused(word, tmp_path)
         stream_lms.load(tmp_path / "model")
 
 
+def test_a_stored_count_too_large_to_advance_is_refused():
+    model = trained(*interacting(500))
+    model.bank.field("History.rows")[:] = 1e300
+    with pytest.raises(SnapshotError, match="terms are damaged"):
+        restore(model.snapshot())
+
+
 @pytest.mark.parametrize("max_terms", [-1, 2.5, 129, "many", None])
 def test_max_terms_is_checked(max_terms):
     with pytest.raises(UserError, match="max_terms"):

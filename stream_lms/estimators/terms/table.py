@@ -15,6 +15,7 @@ from .term import Factor, Shape, Term
 from .window import Span
 
 REACH = 4.0  # ranges beyond its own, for which a straight line is followed
+_COUNTS = "Core.learned", "History.rows", "Terms.edition", "TermFit.edition"
 
 
 class Table:
@@ -90,7 +91,7 @@ def _hinge(name: str, shape: Shape, knot: float, scale: float) -> str:
 
 
 def check_tables(rows: Floats, layout: Layout) -> None:
-    """Refuse stored slots whose tables would send the kernel outside them."""
+    """Refuse stored slots whose tables or counts would send the kernel astray."""
     if "TermFit.tables" not in layout:
         return
     tables = field_view(rows, layout, "TermFit.tables")
@@ -102,6 +103,7 @@ def check_tables(rows: Floats, layout: Layout) -> None:
         (entries[..., Entry.COLUMN], 0, np.maximum(tables[..., [Header.COLUMNS]] - 1, 0)),
         (entries[..., Entry.SOURCE], FORECAST, sources - 1),
         (entries[..., Entry.SHAPE], Shape.BELOW, Shape.ABOVE),
+        *((field_view(rows, layout, key), 0, 2**52) for key in _COUNTS),
     ]
     if not all(np.all((low <= values) & (values <= high)) for values, low, high in limits):
         raise SnapshotError("the stored model's terms are damaged")

@@ -14,7 +14,7 @@ from ..core import LARGEST, TINY, TINY_SQUARE, Rule, bounded, recency, row_of
 from ..jit import inlined, kernel
 from ..jit.lanes import Matrix, Vector, blocks, dot, fill, larger, smaller, within
 from ..jit.state import Model, Optional, Plan, section
-from ..rules.losses import curvature, slope
+from ..rules.losses import curvature, has_link, slope
 from .step_size import TO_LEVEL, step_settings_of
 
 SLOWER, FASTER, MOVING = range(3)  # what each sum is evidence for; the last, a moving optimum
@@ -51,10 +51,21 @@ race_of = section(Race, when=_has_rivals)
 
 
 @inlined
+def _gearing(model: Model) -> float:
+    """About how far the prediction moves with `wᵀx`."""
+    return curvature(model, 0.0) if has_link(model) else 1.0
+
+
+@kernel
+def _added(model: Model, rival: int) -> float:
+    added = dot(rivals_of(model).offsets[rival], row_of(model).x, model.width)
+    return within(_gearing(model) * added, LARGEST)
+
+
+@inlined
 def note_rivals(model: Model, memo: Vector) -> None:
     for rival in range(2):
-        added = dot(rivals_of(model).offsets[rival], row_of(model).x, model.width)
-        memo[NOTED + rival] = within(added, LARGEST)
+        memo[NOTED + rival] = _added(model, rival)
 
 
 @kernel
@@ -69,9 +80,10 @@ def step_rivals(model: Model, error: float, moved: float, reach: float) -> None:
         offset = rivals_of(model).offsets[rival]
         # Half of a step that is always capped would be capped too, and so no different.
         ratio = RATIO if rival == FASTER else 1.0 / (RATIO * larger(race.reach, 1.0))
-        own = error - within(dot(offset, row.x, model.width), LARGEST)
+        own = error - _added(model, rival)
         wanted = ratio * reach * slope(model, own) / curvature(model, error)
-        move = within(wanted, abs(own)) / larger(smaller(reach, 1.0), TINY) - moved
+        capped = within(wanted, abs(own) / _gearing(model))
+        move = capped / larger(smaller(reach, 1.0), TINY) - moved
         for j in blocks(model.width):
             faded = (1.0 - 1.0 / MEMORY) * offset[j] + TINY_SQUARE
             offset[j] = within(faded + move * row.gain[j], 1e200)
@@ -104,7 +116,7 @@ def score_rivals(model: Model, missed: float, served: Vector) -> bool:
     return is_over
 
 
-@inlined
+@kernel
 def _loss(model: Model, error: float) -> float:
     error = within(bounded(error), 1e70)
     return error * slope(model, error) / curvature(model, error)
