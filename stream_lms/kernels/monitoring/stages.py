@@ -282,7 +282,7 @@ def _classify(model: Model) -> None:
     # Without a fixed step the bias is the probe's, which comes and goes.
     back = where(step_settings_of(model).step != 0.0, HYSTERESIS, 3.0)
     high = RHO_HIGH * where(stage == Stage.APPROACHING.value, 1.0 / HYSTERESIS, back)
-    low = RHO_LOW * where(stage == Stage.SETTLED.value, HYSTERESIS, 1.0 / HYSTERESIS)
+    low = RHO_LOW * where(stage == Stage.SETTLED.value, smaller(back, 2.0), 1.0 / HYSTERESIS)
     if rho > high and not progress.misaligned:
         progress.stage = Stage.APPROACHING.value
     else:

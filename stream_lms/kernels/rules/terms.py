@@ -159,7 +159,7 @@ def _expand(model: Model, table: Vector, forecast: float, known: int) -> Vector:
 def correction(model: Model, forecast: float) -> float:
     """`wᵀz`, as far as that takes the forecast no further outside the range of the targets."""
     terms = terms_of(model)
-    if not terms.share:
+    if not (terms.active and terms.share):
         return 0.0
     table = _table(model, terms.edition)
     z = _expand(model, table, forecast, int(core_of(model).learned))
