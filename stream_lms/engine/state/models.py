@@ -18,8 +18,8 @@ from ...basis.columns import History
 from ...errors import LimitError, UserError
 from ...estimators.adaptive import AdaptiveRegressor
 from ...estimators.base import LinearModel
-from ...estimators.diagnosis import diagnose
 from ...estimators.classifier import LMSClassifier
+from ...estimators.diagnosis import diagnose
 from ...estimators.keys import SHARED, Keys
 from ...snapshots import Snapshot
 from ..batches import Texts
