@@ -27,7 +27,7 @@ def options_of(
     if isinstance(model, KeyedRegressor):
         options = {name: getattr(model, name) for name in ("key", "max_keys", "max_memory")}
         one = model.shared
-    kinds = {name: kind for kind, name in KINDS.items()}
+    kinds = {name: kind for kind, name in KINDS.items()} | {"LMSClassifier": "lms"}
     if type(one).__name__ not in kinds or not isinstance(one, LinearModel):
         raise UserError(
             f"model must be a name or one of stream_lms's estimators, not {type(model).__name__}. "

@@ -104,8 +104,7 @@ class Chart:
 
 
 def loss(curves: Curves, shaded: bool) -> Chart | None:
-    lines = {name: curves.rmse(name) for name in ("mean", "previous")} | {"model": curves.rmse()}
-    if (drawn := over_time(curves.samples, lines)) is None:
+    if (drawn := over_time(curves.samples, curves.losses())) is None:
         return None
     chart = Chart(drawn.x, drawn.y)
     for stage, start, end in curves.stages() if shaded else ():

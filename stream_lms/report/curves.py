@@ -47,17 +47,27 @@ class Curves:
 
     def rmse(self, baseline: str | None = None) -> Floats:
         """Over a trailing window, for the model or for a baseline."""
-        scored = self.of(lambda status: status.scored)
         ordinary = self.of(
             lambda s: s.baseline_squared_error.get(baseline, 0) if baseline else s.squared_error
         )
         far = self.of(lambda status: status.far_sums.get(baseline or "squared", 0))
+        # Apart, so that one far row does not swamp the windows after it.
+        return np.sqrt(self._recent(ordinary) + self._recent(far))
+
+    def losses(self) -> dict[str, Floats]:
+        """The baselines' and then the model's, by the measure that fits the model's loss."""
+        if self.history[-1].deviance is None:
+            return {name: self.rmse(name) for name in ("mean", "previous")} | {"model": self.rmse()}
+        sums = {n: [s.deviance_sums.get(n, 0.0) for s in self.history] for n in ("mean", "model")}
+        return {name: self._recent(np.array(values)) for name, values in sums.items()}
+
+    def _recent(self, sums: Floats) -> Floats:
+        """The mean over a trailing window of what these running sums add up."""
+        scored = self.of(lambda status: status.scored)
         window = max(SHORTEST_WINDOW, scored.max(initial=0) / WINDOWS_IN_A_RUN)
         start = np.maximum(np.searchsorted(scored, scored - window, side="right") - 1, 0)
         with np.errstate(invalid="ignore", divide="ignore"):
-            # Apart, so that one far row does not swamp the windows after it.
-            total = (ordinary - ordinary[start]) + (far - far[start])
-            return np.sqrt(total / (scored - scored[start]))
+            return (sums - sums[start]) / (scored - scored[start])
 
     def stages(self) -> list[tuple[str, int, int]]:
         """Each stretch in one stage, with the samples at which it began and ended."""

@@ -53,13 +53,16 @@ def render(replay: Replay) -> str:
     )
     templates.filters["number"] = charts.number
     templates.filters["count"] = "{:,}".format
+    measure, error, baselines = words.MEASURES[status.deviance], *_errors(replay)
     whole = status.shared or busiest
     return templates.get_template("page.html").render(
         replay=replay,
         summary=summary,
         flags=list(words.flags(replay.job, *replay.options)),
-        verdict=words.verdict(summary["rmse"], summary["baseline_rmse"]),
-        baselines=words.BASELINES,
+        verdict=words.verdict(error, baselines, measure=measure),
+        measure=measure,
+        error=error,
+        baselines={name: (words.BASELINES[name], value) for name, value in baselines.items()},
         leaks=[caution for caution in cautions if caution.startswith("Possible leak")],
         cautions=cautions,
         meanings=STAGE_MEANINGS,
@@ -75,6 +78,14 @@ def render(replay: Replay) -> str:
         has_targets=np.isfinite(recent.target).any(),
         **({} if busiest is None else _about_model(replay, curves, busiest)),
     )
+
+
+def _errors(replay: Replay) -> tuple[float | None, dict[str, float | None]]:
+    """The model's and the baselines', by the measure that fits the model's loss."""
+    summary, deviance = replay.summary, replay.status.deviance
+    if deviance is None:
+        return summary["rmse"], summary["baseline_rmse"]
+    return summary[deviance], {"mean": summary[f"baseline_{deviance}"]}
 
 
 def ranked_weights(replay: Replay, model: ModelStatus) -> dict[str, float]:

@@ -14,6 +14,7 @@ from . import STAGE_MEANINGS
 from .charts import Axis
 from .curves import Curves
 from .page import ranked_weights
+from .words import BASELINES, MEASURES
 
 WEIGHTS_SHOWN = 6
 
@@ -35,10 +36,12 @@ def history_figure(replay: Replay) -> Figure:
     rows, figure = curves.samples, ShownFigure(figsize=(9, 7), layout="constrained")
     above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=(6, 5)).flat
     loss, stage = above.subplots(2, sharex=True, height_ratios=(3, 1))
-    lines = {"model": None, "running mean": "mean", "previous target": "previous"}
-    for label, baseline in lines.items():
-        loss.plot(rows, curves.rmse(baseline), label=label, linewidth=1 if baseline else 2)
-    loss.set(ylabel="recent RMSE", yscale="log" if (curves.rmse() > 0).any() else "linear")
+    lines = curves.losses()
+    for name in reversed(lines):
+        label = BASELINES.get(name, "the model").removeprefix("the ")
+        loss.plot(rows, lines[name], label=label, linewidth=1 if name in BASELINES else 2)
+    loss.set_ylabel(f"recent {MEASURES[replay.status.deviance]}")
+    loss.set_yscale("log" if (lines["model"] > 0).any() else "linear")
     loss.yaxis.set_major_formatter("{x:g}")
     loss.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
     loss.legend(loc="upper left", bbox_to_anchor=(1, 1))

@@ -54,6 +54,9 @@ class Run(Replay):
             "stage": [status.stage for status in curves.history],
             "drifts": [status.drifts for status in curves.history],
         }
+        if deviance := self.status.deviance:
+            losses = curves.losses()
+            columns |= {deviance: losses["model"], f"baseline_{deviance}": losses["mean"]}
         if model is not None:
             columns["step"] = curves.of_model(model.key, lambda seen: seen.diagnostics.step)
             columns["intercept"] = curves.weight(model.key, None)

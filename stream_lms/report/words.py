@@ -13,6 +13,7 @@ from ..estimators.insight.display import number
 from ..files.settings import settings_of
 
 BASELINES = {"mean": "the running mean", "previous": "the previous target"}
+MEASURES = {None: "RMSE", "log_loss": "log loss", "poisson_deviance": "Poisson deviance"}
 TIE = 0.01  # of the baseline's error
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
+from sklearn.metrics import log_loss, mean_poisson_deviance
 
 from stream_lms.engine.batches import Predictions
 from stream_lms.report import charts, write_report
@@ -135,6 +136,23 @@ def test_the_header_gives_the_options(report):
     texts = report(line(50), model="lms", scale=False, step=0.01, basis={"a": "poly:2"})
     expected = ["--target y", "--model lms", "--step 0.01", "--no-scale", "--basis a=poly:2"]
     assert texts("header code") == expected
+
+
+@pytest.mark.parametrize(
+    ("loss", "measure"), [("logistic", "log loss"), ("poisson", "Poisson deviance")]
+)
+def test_the_measure_fits_the_loss(report, loss, measure):
+    random = np.random.default_rng(0)
+    a = random.normal(size=4000)
+    if loss == "logistic":
+        y = 1.0 * (random.random(4000) < (p := 1 / (1 + np.exp(-2 * a))))
+        least = log_loss(y, p)
+    else:
+        least = mean_poisson_deviance(y := 1.0 * random.poisson(np.exp(a)), np.exp(a))
+    texts = report(pd.DataFrame({"a": a, "y": y}).to_dict("records"), loss=loss)
+    assert texts("#verdict b")[0].startswith(f"The model beats the running mean: its {measure} is")
+    assert float(texts("dt + dd")[1]) == pytest.approx(least, rel=0.05)
+    assert texts("#loss small") == [f"Recent {measure}"]
 
 
 def sites(count=6000):

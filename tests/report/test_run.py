@@ -5,7 +5,14 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from stream_lms import AdaptiveRegressor, KeyedRegressor, LMSRegressor, RLSRegressor, basis
+from stream_lms import (
+    AdaptiveRegressor,
+    KeyedRegressor,
+    LMSClassifier,
+    LMSRegressor,
+    RLSRegressor,
+    basis,
+)
 from stream_lms.errors import UserError
 from stream_lms.report import run as runs
 from stream_lms.report.run import replay
@@ -36,6 +43,19 @@ def test_a_run_goes_on_from_a_copy_of_a_model_that_has_learned(rows):
     for start in (model, replay(rows[:400], "y", model="rls").model):
         assert replay(rows[400:], "y", start).model.weights == pytest.approx(whole)
         assert start.learned == 400
+
+
+@pytest.mark.parametrize("known", [0, 300])
+def test_a_classifier_gives_probabilities_and_its_log_loss(rows, known):
+    X, y, model = rows[["$b^{$", "a"]], rows.y > 5, LMSClassifier()
+    model.learn_many(X[:known], y[:known])
+    run = replay(X.assign(y=y)[known:], "y", model)
+    np.testing.assert_allclose(
+        run.predictions, model.predict_learn_many(X[known:], y[known:]), atol=1e-6
+    )
+    last = run.history_frame().iloc[-1]
+    assert last.log_loss < 0.5 * last.baseline_log_loss
+    assert run.plot().axes[0].get_ylabel() == "recent log loss"
 
 
 def test_an_estimator_takes_the_other_options(rows):
