@@ -51,7 +51,8 @@ def saved_job(meta: Mapping[str, Any], target: str) -> Job:
     """The job of a run's model file, or one that fits a model saved from Python."""
     if "job" in meta:
         return stored_job(meta)
-    model: Any = next(model for model, kind in KINDS.items() if kind == meta["kind"])
+    kind = "LMSRegressor" if meta["kind"] == "LMSClassifier" else meta["kind"]
+    model: Any = next(model for model, name in KINDS.items() if name == kind)
     return Job(
         target=target, model=model, key=str(meta["keyed"]["key"]) if "keyed" in meta else None
     )
