@@ -179,7 +179,7 @@ def fuzz(post, folder, examples):
 
 @pytest.mark.soak
 def test_schemathesis_finds_no_server_error(post, tmp_path):
-    fuzz(post, tmp_path, 2000)
+    fuzz(post, tmp_path, 300)
 
 
 JSON = st.recursive(

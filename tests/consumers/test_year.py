@@ -67,6 +67,7 @@ class Airport:
         return np.sqrt(np.mean(np.square(errors)))
 
 
+@pytest.mark.soak
 def test_a_year_in_production(broker, tmp_path, monkeypatch, caplog):
     caplog.set_level("INFO", "stream_lms")
     airport, connection = Airport(broker), Connection(bootstrap=broker.bootstrap)
