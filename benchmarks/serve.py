@@ -133,6 +133,7 @@ def run() -> Iterator[Comparison | Timing]:
                 send(broker, topic, ROWS[:10])
                 wait_for(lambda version=version: ask(ours)["version"] > version)
                 delays.append(time.perf_counter() - sent)
+                time.sleep(0.3)  # making a producer for each send would take a core from wrk
         rate, p99 = paced.result()
         load = f"{rate:,.0f} requests a second, {rate / our_rate:.0%} of its most"
         yield Timing(f"serve, 99th percentile at {load}", p99, 0.01)

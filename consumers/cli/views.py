@@ -43,6 +43,10 @@ def show_summary(summary: Mapping[str, Any]) -> None:
             ("MAE", _figure(summary["mae"])),
             ("Intervals", f"held {summary['coverage']:.1%} of the targets"),
         ]
+    for name, title in ("log_loss", "Log loss"), ("poisson_deviance", "Deviance"):
+        if summary.get(name) is not None:
+            baseline = _figure(summary[f"baseline_{name}"])
+            rows.append((title, f"{_figure(summary[name])} (running mean {baseline})"))
     if "join_outcomes" in summary:
         if summary["learned"] and summary["rmse"] is None:
             rows += [

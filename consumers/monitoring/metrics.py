@@ -114,6 +114,13 @@ ENGINE = (
         by="baseline",
     ),
     Family(
+        "deviance",
+        "counter",
+        "deviance_sums",
+        "Sum of the scored log losses or Poisson deviances, of the model and of the running mean.",
+        by="predictor",
+    ),
+    Family(
         "far_errors",
         "counter",
         "far_errors",

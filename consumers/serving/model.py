@@ -29,7 +29,7 @@ class Answer(msgspec.Struct, omit_defaults=True, gc=False):
     version: Annotated[int, Meta(description="The checkpoint's number, or the file's checksum.")]
     shares: Annotated[
         dict[str, float] | None,
-        Meta(description="On request, each feature's part. They add up to the prediction."),
+        Meta(description="On request, each feature's part. They add up to the linear score."),
     ] = None
 
 

@@ -29,6 +29,7 @@ STATUS = Status(
     learned=90,
     rejected={"undecodable": 3, "oversized": 0},
     baseline_squared_error={"mean": 400.0, "previous": 700.0},
+    deviance_sums={"model": 3.0, "mean": 5.0},
     far_sums={"squared": 0.0},
     absent_fields=("b",),
     loss=0.75,
