@@ -28,9 +28,7 @@ def test_the_parts_agree_with_many_simulated_runs(template, first_row):
     errors, said = np.zeros((runs, 4, 9)), np.zeros((runs, 4, 3))
     for run in range(runs):
         model = template.clone()
-        if getattr(
-            model, "scale", False
-        ):  # it starts from its first target, so runs must share that
+        if getattr(model, "scale", False):  # runs must share the target that it may start from
             model.learn_many(np.zeros((1, 8)), np.zeros(1))
         for check, rows in enumerate(first_row * np.array([1, 1, 2, 4])):
             X = rng.standard_normal((rows, 8))
