@@ -21,7 +21,7 @@ from stream_lms.consumers.stores import reading
 from stream_lms.errors import UserError
 from tests.broker import Broker
 from tests.broker.cluster import Cluster
-from tests.broker.reading import read_topic
+from tests.broker.reading import compacted_keys
 from tests.consumers.running import (
     KEYED,
     PATIENCE,
@@ -194,7 +194,7 @@ def test_a_restore_that_outlasts_the_retention_of_deletions(tmp_path, monkeypatc
             for count in range(1, 11):  # a page for each key
                 send(broker, topic, rows[count - 1 : count])
                 running.wait_to_learn(count)
-            read, last = reading.TopicReader.records, read_topic(broker, state)[-1].offset
+            read, last = reading.TopicReader.records, compacted_keys(broker, state)[-1][0]
 
             def slowly(reader, ends):
                 monkeypatch.undo()
@@ -204,7 +204,7 @@ def test_a_restore_that_outlasts_the_retention_of_deletions(tmp_path, monkeypatc
                     running.wait_to_learn(min(count, len(rows)))
                     time.sleep(1)  # the cleaner looks twice a second
                 assert all(
-                    r.key != b"manifest" for r in read_topic(broker, state) if r.offset <= last
+                    key != b"manifest" for at, key in compacted_keys(broker, state) if at <= last
                 )
                 yield from read(reader, reader.ends(IsolationLevel.READ_COMMITTED))
 

@@ -17,7 +17,7 @@ from kafka.admin import OffsetSpec
 
 from stream_lms.engine.job import Job
 from tests.broker.cluster import Cluster
-from tests.broker.reading import read_topic
+from tests.broker.reading import compacted_keys, read_topic
 from tests.consumers.running import (
     PATIENCE,
     Process,
@@ -223,11 +223,11 @@ def fault_run(broker, folder, faults, scale_out, *arguments):
     # Otherwise a key borrows from those of other partitions, which live messages interleave freely.
     if scale_out:
         assert served == in_order(predictions(broker, calm))
-    assert (
-        sum(r.key == b"manifest" for r in read_topic(broker, state))
-        < max(p["version"] for p in predictions(broker, f"{topic}-out"))
-        or len(faults) < 8
-    ), "it was never compacted"
+    manifests = sum(key == b"manifest" for _, key in compacted_keys(broker, state))
+    checkpoints = {
+        (p["partition"] * scale_out, p["version"]) for p in predictions(broker, f"{topic}-out")
+    }
+    assert manifests < len(checkpoints) or len(faults) < 8, "the state was never compacted"
     letters = [dict(letter.headers) for letter in read_topic(broker, f"{topic}-dead")]
     assert sorted((int(h["partition"]), int(h["offset"])) for h in letters) == [
         (record.partition, record.offset) for record in source if record.value == b"{"
