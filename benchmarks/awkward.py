@@ -1,5 +1,7 @@
 """RMSE over the target's standard deviation, on generated streams with awkward features.
 
+The first row, which has nothing to be predicted from, is not scored.
+
 python -m benchmarks.awkward [--first-seed N] [--seeds N]
 """
 
@@ -21,7 +23,7 @@ def main() -> None:
     arguments = parser.parse_args()
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     shares = [
-        [rms(kind().predict_learn_many(X, y) - y) / y.std() for kind in KINDS]
+        [rms((kind().predict_learn_many(X, y) - y)[1:]) / y.std() for kind in KINDS]
         for X, y in map(awkward_stream, seeds)
     ]
     print("| Model | Median | Worst | Its seed |\n|---|---|---|---|")

@@ -40,7 +40,7 @@ def solar_log(seed, rows=600):
     rng = np.random.default_rng(seed)
     sun = np.maximum(-np.cos(np.arange(rows) * np.pi / 48) - 0.3, 0) * rng.uniform(0.8, 1, rows)
     jitter = rng.standard_normal((rows, 4))
-    X = np.outer(sun, [1400, 30, 60]) + jitter[:, :3] * [0.05, 1e-4, 0.3] + [-2, 0, -5]
+    X = np.outer(sun, [1400, 8000, 60]) + jitter[:, :3] * [0.05, 2e-5, 0.3] + [-2, 0, -5]
     return X, 7500 * sun + 10 * jitter[:, 3]
 
 
@@ -133,4 +133,4 @@ def test_gaps_in_a_smooth_feature_are_no_faults(kind):
 def test_no_awkward_stream_is_predicted_much_worse_than_by_its_mean(seed):
     X, y = awkward_stream(seed)
     for model in (AdaptiveRegressor(), LMSRegressor()):
-        assert rms(model.predict_learn_many(X, y) - y) < 1.3 * y.std()
+        assert rms((model.predict_learn_many(X, y) - y)[1:]) < 1.3 * y.std()

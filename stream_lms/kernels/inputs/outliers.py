@@ -20,6 +20,7 @@ from .moments import CONSTANT, means_of, moments_of
 
 FAR = 8.0
 WILD = 1e6  # times the largest jump: nothing but lasting makes such a value real
+FOLLOWING = 2.0  # times its largest jump: a target that moves so far bears out a far feature
 PATIENCE = 24.0  # rows
 TRUSTED = 4.0  # standard deviations of the target that an extrapolation may be off
 FADING = 0.9999  # of the largest jump, at each move
@@ -57,22 +58,27 @@ def has_far_features(model: Model) -> bool:
 
 
 @kernel
-def hold_back(model: Model, every: bool) -> None:
-    """Put last ordinary values in place of `every` far one, or of those too far to predict from.
+def hold_back(model: Model, is_forced: bool) -> None:
+    """Put stand-ins in place of the far values, if any is too far to predict from.
 
-    A weight may be off by about the usual error for each standard deviation of its feature.
+    It is all of them or none, because the weights of related features cancel each other.
     """
-    jumps, x, face = jumps_of(model), row_of(model).x, suspects_of(model).face
-    moments = moments_of(model)
-    copy(x, face, model.width)
+    copy(row_of(model).x, suspects_of(model).face, model.width)
     for i in range(1, model.width):
-        if _is_far(model, i):
-            doubt = (x[i] - means_of(model).mean[i]) * interval_of(model).usual_error
-            trusted = TRUSTED * root(moments.variance[i]) * root(moments.target_variance)
-            is_wild = abs(x[i] - jumps.previous[i]) > WILD * jumps.largest[i]
-            is_doubtful = moments.variance[i] > CONSTANT and (is_wild or abs(doubt) > trusted)
-            if every or jumps.away[i] or is_doubtful:
-                x[i] = _stand_in(model, i)
+        is_forced |= _is_far(model, i) and (jumps_of(model).away[i] > 0.0 or _is_doubtful(model, i))
+    for i in range(1, model.width):
+        if is_forced and _is_far(model, i):
+            row_of(model).x[i] = _stand_in(model, i)
+
+
+@inlined
+def _is_doubtful(model: Model, i: int) -> bool:
+    """A weight may be off by about the usual error for each standard deviation of its feature."""
+    jumps, moments, value = jumps_of(model), moments_of(model), suspects_of(model).face[i]
+    doubt = abs(value - means_of(model).mean[i]) * interval_of(model).usual_error
+    trusted = TRUSTED * root(moments.variance[i]) * root(moments.target_variance)
+    is_wild = abs(value - jumps.previous[i]) > WILD * jumps.largest[i]
+    return moments.variance[i] > CONSTANT and (is_wild or doubt > trusted)
 
 
 @inlined
@@ -105,15 +111,22 @@ def _is_like(size: float, other: float) -> bool:
 
 
 @inlined
-def is_far_target(model: Model, target: float, error: float) -> bool:
-    """A jump that the features explain is not far. A few jumps may all be small by chance."""
+def _reach(model: Model) -> float:
+    """The target's largest jump, and more while its few jumps may all be small by chance."""
     jumps = jumps_of(model)
-    jump, limit = smaller(abs(target - jumps.previous[0]), abs(error)), FAR * jumps.largest[0]
-    if jump <= limit:
+    return jumps.largest[0] * (1.0 + 1000.0 / larger(jumps.target_moves, 1.0) ** 3)
+
+
+@inlined
+def is_far_target(model: Model, target: float, error: float) -> bool:
+    """A jump that the features explain is not far."""
+    jumps = jumps_of(model)
+    jump = smaller(abs(target - jumps.previous[0]), abs(error))
+    if jump <= FAR * jumps.largest[0]:
         return False
-    if not limit:
+    if not jumps.largest[0]:
         return _is_wild(model, 0, target, core_of(model).target_origin)
-    return jump > limit * (1.0 + 1000.0 / jumps.target_moves**3)
+    return jump > FAR * _reach(model)
 
 
 @kernel
@@ -133,10 +146,11 @@ def admit_target(model: Model, target: float, error: float, can_move: bool) -> b
 
 
 @kernel
-def admit_features(model: Model, is_contradicted: bool) -> int:
+def admit_features(model: Model, target: float, is_contradicted: bool) -> int:
     """After `hold_back`: put back the far values that are real. Returns a far entry, or 0."""
     jumps, core, row, face = jumps_of(model), core_of(model), row_of(model), suspects_of(model).face
     jumps.holding, far = 0.0, 0
+    is_followed = abs(target - jumps.previous[0]) > FOLLOWING * _reach(model) > 0.0
     for i in range(1, model.width):
         away, jumps.away[i] = jumps.away[i], 0.0
         if not _is_far(model, i):
@@ -146,13 +160,13 @@ def admit_features(model: Model, is_contradicted: bool) -> int:
         is_wild = not is_repeat and _is_wild(model, i, value, core.origin[i])
         if jumps.largest[i] or is_wild:
             far, jumps.held[i] = i, value
-        if not (is_contradicted or is_wild):
+        if is_followed or not (is_contradicted or is_wild):
             row.x[i] = value
         elif away < PATIENCE:  # a reading that is stuck says nothing of a new level
             jumps.away[i], jumps.holding = larger(away + (move > 0.0), 1.0), 1.0
-        elif is_wild and row.fit_intercept:
-            core.origin[i] += value - previous
-            jumps.largest[i] = move
+        elif is_wild and row.fit_intercept and move <= FAR * (jumps.largest[i] or move):
+            core.origin[i] += value - previous  # a new level, with the same scale as before
+            jumps.largest[i] = larger(jumps.largest[i], move)
         else:
             row.x[i] = value
     return far

@@ -171,8 +171,8 @@ def has_grown(model: Model) -> bool:
 
 
 @kernel
-def rescale(model: Model, weights: Vector, doubtful: float) -> None:
-    """Shrink the `doubtful` part of each weight's effect as its feature's range has grown.
+def rescale(model: Model, weights: Vector, doubtful: float, surest: float) -> None:
+    """Shrink each weight's effect as its feature's range has grown, but for the part that is sure.
 
     A smooth feature barely moves at first, so every step on its weight is huge. When its range
     opens up that weight would swamp the prediction, and steps at the new scale would be too small
@@ -181,11 +181,10 @@ def rescale(model: Model, weights: Vector, doubtful: float) -> None:
     lost = lanes(0.0)
     for j in blocks(model.width):
         now, before = _extent(model, j), scales_of(model).extent[j]
-        is_grown = (now > GROWTH * before) & (before > CONSTANT)
-        size = doubtful / root(before)
-        cut = where(
-            is_grown, larger(-size, smaller(weights[j], size)) * (1.0 - root(before / now)), 0.0
-        )
+        effect, ratio = abs(weights[j]) * root(before), root(before / now)
+        unsure = larger(smaller(effect, doubtful), effect - surest * ratio) / effect
+        is_grown = (now > GROWTH * before) & (before > CONSTANT) & (effect > 0.0)
+        cut = where(is_grown, weights[j] * unsure * (1.0 - ratio), 0.0)
         weights[j] -= cut
         lost += cut * jumps_of(model).previous[j]
     add_to_first(row_of(model).fit_intercept * total(lost), weights)

@@ -7,9 +7,8 @@ from ..jit import inlined, kernel
 from ..jit.lanes import Vector, copy
 from ..jit.state import Model
 from ..prediction import linear_parts_again
-from ..rules.losses import expected, has_link
+from ..rules.losses import expected, has_link, typical_of
 from ..tuning.drift import note_drift
-from ..tuning.step_size import step_settings_of
 from .moments import gaps_of, note_gaps, read_row
 from .outliers import (
     FAR,
@@ -48,8 +47,8 @@ def vet(model: Model, values: Vector, target: float) -> tuple[int, bool]:
     can_move = row_of(model).fit_intercept > 0.0 and not has_link(model)
     if not (jumps.active and core.age):
         note_gaps(model, holes, jumps.active, prior)
-        # A model that chooses its own step starts at its first target, unless it was given a start.
-        if jumps.active and can_move and not (step_settings_of(model).step or _error(model, 0.0)):
+        # It starts at its first target, unless it was given a start.
+        if jumps.active and can_move and not _error(model, 0.0):
             jumps.home = core.target_origin = target
         return 0, True
     as_given, origin = _error(model, target), core.target_origin
@@ -61,11 +60,14 @@ def vet(model: Model, values: Vector, target: float) -> tuple[int, bool]:
         if not admit_target(model, target, error, can_move):
             jumps.spikes, jumps.holding = jumps.spikes + 1.0, 1.0
             return far, False
-        if core.target_origin != origin and core.target_origin != jumps.home:
-            note_drift(model)
+        has_moved = core.target_origin != origin
+        if jumps.away[0] and not (has_moved and core.target_origin == jumps.home):
+            note_drift(model)  # it has lasted, as a new level or a new scale
+            if not has_moved:
+                typical_of(model).error = abs(error)
     copy(suspects_of(model).face, row_of(model).x, model.width)
     note_gaps(model, holes, True, prior)
     hold_back(model, True)
-    feature = admit_features(model, abs(as_given) > FAR * abs(as_held))
+    feature = admit_features(model, target - core.target_origin, abs(as_given) > FAR * abs(as_held))
     jumps.spikes += jumps.holding
     return far or feature, True

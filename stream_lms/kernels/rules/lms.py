@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from ..core import LARGEST, core_of, row_of
+from ..core import LARGEST, TINY, core_of, row_of
+from ..inputs.moments import moments_of
 from ..inputs.scaling import (
+    RANGE,
     accept_scales,
     follow_level,
     has_grown,
@@ -17,7 +19,7 @@ from ..inputs.scaling import (
 )
 from ..inputs.sparse import rest_leverage, rest_of, step_rest
 from ..jit import inlined, kernel
-from ..jit.lanes import Vector, add, add_to_first, blocks, dot, larger, smaller, where, within
+from ..jit.lanes import Vector, add, add_to_first, blocks, dot, larger, root, smaller, where, within
 from ..jit.state import Model, Optional, section
 from ..monitoring.intervals import interval_of
 from ..monitoring.stages import is_resting, restart_stages
@@ -72,21 +74,22 @@ def _follow_scales(model: Model) -> float:
     """Returns what that takes off the row's prediction."""
     weights, x = core_of(model).weights, row_of(model).x
     before = dot(weights, x, model.width)
+    usual = larger(interval_of(model).usual_error, TINY)
+    # A sure effect may pass the target's own range only as far as the fit is good.
+    surest = 0.0 if has_link(model) else root(RANGE) * moments_of(model).target_variance / usual
     if not is_resting(model):
-        usual = interval_of(model).usual_error  # not in the weights' units, under a link
-        rescale(model, weights, LARGEST if has_link(model) else DOUBTFUL * usual)
-    if sensitivity_of(model).active:  # these are in the weights' units too
-        rescale(model, sensitivity_of(model).to_step, LARGEST)
-        rescale(model, sensitivity_of(model).probe, LARGEST)
-    if rivals_of(model).active:
-        rescale(model, rivals_of(model).offsets[0], LARGEST)
-        rescale(model, rivals_of(model).offsets[1], LARGEST)
-    if level_of(model).active:
-        rescale(model, level_of(model).sensitivity, LARGEST)
-    if momentum_of(model).active:
-        rescale(model, momentum_of(model).velocity, LARGEST)
-    if ridge_of(model).active:
-        rescale(model, ridge_of(model).sensitivity, LARGEST)
+        rescale(model, weights, DOUBTFUL * usual, surest if interval_of(model).rows else LARGEST)
+    for is_active, vector in (  # these are in the weights' units too
+        (sensitivity_of(model).active, sensitivity_of(model).to_step),
+        (sensitivity_of(model).active, sensitivity_of(model).probe),
+        (rivals_of(model).active, rivals_of(model).offsets[0]),
+        (rivals_of(model).active, rivals_of(model).offsets[1]),
+        (level_of(model).active, level_of(model).sensitivity),
+        (momentum_of(model).active, momentum_of(model).velocity),
+        (ridge_of(model).active, ridge_of(model).sensitivity),
+    ):
+        if is_active:
+            rescale(model, vector, 0.0, 0.0)
     accept_scales(model)
     if core_of(model).age < YOUTH:  # bias replay knows only of steps, and these first cuts are deep
         restart_stages(model)
