@@ -73,12 +73,16 @@ def hold_back(model: Model, is_forced: bool) -> None:
 
 @inlined
 def _is_doubtful(model: Model, i: int) -> bool:
-    """A weight may be off by about the usual error for each standard deviation of its feature."""
+    """For each standard deviation of its feature, a weight may be off by about the usual error.
+
+    So may whatever effect it has beyond the target's own spread, which another weight must cancel.
+    """
     jumps, moments, value = jumps_of(model), moments_of(model), suspects_of(model).face[i]
-    doubt = abs(value - means_of(model).mean[i]) * interval_of(model).usual_error
-    trusted = TRUSTED * root(moments.variance[i]) * root(moments.target_variance)
+    spread, target_spread = root(moments.variance[i]), root(moments.target_variance)
+    excess = larger(abs(core_of(model).weights[i]) * spread - target_spread, 0.0)
+    doubt = abs(value - means_of(model).mean[i]) * (interval_of(model).usual_error + excess)
     is_wild = abs(value - jumps.previous[i]) > WILD * jumps.largest[i]
-    return moments.variance[i] > CONSTANT and (is_wild or doubt > trusted)
+    return moments.variance[i] > CONSTANT and (is_wild or doubt > TRUSTED * spread * target_spread)
 
 
 @inlined

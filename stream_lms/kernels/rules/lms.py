@@ -55,7 +55,7 @@ def learn_gradient(model: Model, target: float, linear: float, weight: float) ->
     step, level = _steps(model, leverage, weight, unit)
     reach = step * leverage + level
     step, influence = _cap(step, level, leverage, influence, farthest)
-    _set_gain(model, direction, step, level)
+    _set_gain(model, direction, step, level / larger(reach, 1.0))
     if rivals_of(model).active:
         step_rivals(model, error, 0.0 if is_resting(model) else influence, reach)
     if not is_resting(model):
@@ -126,7 +126,11 @@ def _steps(model: Model, leverage: float, weight: float, unit: float) -> tuple[f
     if not settings.step:
         return automatic_steps(model, leverage, weight)
     step = settings.step * weight / (1.0 - settings.momentum)
-    return step if scales_of(model).active else step / unit, 0.0
+    if not scales_of(model).active:
+        return step / unit, 0.0
+    # A start at the first target is noisy, so the intercept averages until the step takes over.
+    averaging = 1.0 / (core_of(model).age + 1.0) if core_of(model).target_origin else 0.0
+    return step, larger(averaging - step, 0.0)
 
 
 @inlined
@@ -146,8 +150,9 @@ def _set_gain(model: Model, direction: Vector, step: float, level: float) -> Non
     gain = row_of(model).gain
     for j in blocks(model.width):
         gain[j] = step * direction[j]
-    if level_of(model).active:
+    if level:
         add_to_first(level, gain)
+    if level_of(model).active:
         follow_level(model, level_of(model).taken)
 
 
