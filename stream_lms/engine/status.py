@@ -32,7 +32,7 @@ class Status:
     predicted: int = 0
     unlabelled: int = 0  # events without a target
     missing_values: int = 0
-    spikes: int = 0  # rows that were undone as faults
+    spikes: int = 0  # rows of which a value was held back as a fault
     rejected: dict[str, int] = field(default_factory=dict)  # every reason, from 0
     skipped: dict[str, int] = field(default_factory=dict)  # messages without a row, by `SKIPS`
     scored: int = 0  # served predictions whose target is known
