@@ -24,6 +24,7 @@ from .terms.slot import SlotTerms
 SparseRows = tuple[Ints, Ints, Floats]  # where each row's pairs start, their positions and values
 _REQUEST = struct.Struct(f"{len(Request)}q")
 _SHARED = scalar_offsets(shared=True)
+_SMALL = 20_000  # floats that are copied in the time that NumPy takes to begin a check
 _NO_SHORTCUT = -1, None, None, None, 0, None
 
 
@@ -121,14 +122,15 @@ class Caller:
         weights, weight = (_per_row(w, rows, "w"), 1.0) if np.ndim(w) else (None, float(w))
         slot, each_slot = (0, slots) if isinstance(slots, np.ndarray) else (int(slots or 0), None)
         each_slot = _within(_per_row(each_slot, rows, "slots", np.int64), 0, self._slots_in(memory))
-        _within(np.array([slot]), 0, self._slots_in(memory))
+        if not 0 <= slot < self._slots_in(memory):
+            raise IndexError(f"there is no slot {slot}")
         pairs = _checked_pairs(sparse, rows)
         tickets = _checked_tickets(tickets, memos, rows)
         is_in_order = sparse is None and column_stride == 1 and names == memory.block
         positions = None if is_in_order else self._positions_of(names)
 
         backup = None
-        if y is not None and each_slot is None and memory.rows.shape[1] < X.size:
+        if y is not None and each_slot is None and memory.rows.shape[1] < max(X.size, _SMALL):
             backup = memory.rows[slot].copy()  # cheaper than a look at every value
         elif y is not None:
             self.check_rows(X, y, w, names, pairs[2])
@@ -263,7 +265,8 @@ def _per_row(values: Any, rows: int, name: str, kind: type = np.float64) -> Any:
         return None
     if np.shape(values) != (rows,):
         raise UserError(f"{name} has shape {np.shape(values)} for {rows} rows")
-    return np.require(values, kind, ("C", "A"))
+    array = np.ascontiguousarray(values, kind)
+    return array if array.flags.aligned else array.copy()
 
 
 def _within(indices: Any, low: int, high: int) -> Any:

@@ -13,10 +13,14 @@ from ..core import LARGEST, bounded, core_of, extent_of, recency, row_of
 from ..jit import inlined, kernel
 from ..jit.lanes import (
     LANES,
+    Lanes,
     Vector,
     add,
     copy,
     dot,
+    four,
+    lane,
+    lanes,
     larger,
     nth,
     root,
@@ -35,6 +39,8 @@ from .scaling import standardise, unstandardise
 FIRST_PLACE = 1024  # the position of the rest's first feature
 PRIOR, LONGEST = 15.0, 50.0  # rows
 SLOWEST, FASTEST = 0.1, 100.0  # paces
+# Features share a pace with those that come about as often: a band of mean gaps, in rows.
+SHORTEST_GAPS, LONGEST_GAPS = (0.0, 16.0, 256.0, 2048.0), (16.0, 256.0, 2048.0, LARGEST)
 STEADY = 16.0  # rows in a row, after which a feature is measured from its mean
 FEEDBACK = 0.02
 OVERLAP = 16.0  # the block's part of a step, over that of the steady features
@@ -77,9 +83,11 @@ class Present:
     size: Annotated[Vector, lambda plan: (1,)]
     places: PerPlace
     values: PerPlace
+    centres: PerPlace
+    spreads: PerPlace
     directions: PerPlace
+    gains: PerPlace
     overlap: Vector
-    shifts: OneBlock  # each band's share of the prediction's sensitivity
 
 
 def _has_rest(plan: Plan) -> int:
@@ -104,7 +112,9 @@ def list_present(model: Model, place: int, value: float) -> None:
 def sort_present(model: Model) -> None:
     """So that the order of a dict cannot change a sum. Shell sort needs no array to work on."""
     places, values = present_of(model).places, present_of(model).values
-    gap = size = int(present_of(model).size[0])
+    gap, size = 0, int(present_of(model).size[0])
+    for i in range(1, size):
+        gap = size if places[i - 1] > places[i] else gap
     while gap > 1:
         gap = 1 if gap < 5 else (5 * gap - 1) // 11
         for i in range(gap, size):
@@ -116,117 +126,101 @@ def sort_present(model: Model) -> None:
 
 
 @inlined
-def _limit(model: Model, k: int) -> float:
-    """How far from its mean a value is believed. A few values may lie close by chance."""
+def _is_far(model: Model, k: int, value: float) -> bool:
+    """A gap is too. A few values may lie close by chance, so at first their size is a spread."""
     rest = rest_of(model)
-    if not (jumps_of(model).active and rest.count[k]):
-        return LARGEST
-    return BEYOND * root(rest.variance[k] + (rest.mean[k] / rest.count[k]) ** 2)
-
-
-@inlined
-def _believed(model: Model, k: int, value: float) -> float:
-    mean = rest_of(model).mean[k]
-    return value if abs(value - mean) <= _limit(model, k) else mean
+    count, mean = rest.count[k], rest.mean[k]
+    limit = BEYOND * BEYOND * (rest.variance[k] * count * count + mean * mean)
+    return value != value or (jumps_of(model).active and ((value - mean) * count) ** 2 > limit)
 
 
 @kernel
 def predict_rest(model: Model) -> float:
     """For the model as it was some rows ago, no weight is any newer than that."""
-    rest, present, earlier, age = (
-        rest_of(model),
-        present_of(model),
-        earlier_of(model),
-        core_of(model).age,
-    )
-    prediction = 0.0
+    rest, present, earlier, prediction = rest_of(model), present_of(model), earlier_of(model), 0.0
+    age = core_of(model).age
     for i in range(int(present.size[0])):
-        k = int(present.places[i])
+        k, value = int(present.places[i]), present.values[i]
         weight = rest.weights[k]
         if earlier.active and rest.last_row[k] > age:
             weight = earlier.newer[k] if earlier.copied_at[k] <= age else earlier.older[k]
-        prediction += weight * _believed(model, k, present.values[i])
+        prediction += weight * (rest.mean[k] if _is_far(model, k, value) else value)
     return prediction
 
 
 @inlined
-def _is_steady(model: Model, k: int) -> bool:
-    """Centring a feature that comes and goes would make it dense."""
-    streak = rest_of(model).streak[k]
-    return row_of(model).fit_intercept > 0.0 and streak >= smaller(STEADY, core_of(model).age + 1.0)
-
-
-@inlined
-def _centre_and_spread(model: Model, k: int) -> tuple[float, float]:
-    mean, variance = rest_of(model).mean[k], rest_of(model).variance[k]
-    if not (moments_of(model).active or _learns_by_itself(model)):
-        return 0.0, 1.0
-    return (mean, variance) if _is_steady(model, k) else (0.0, variance + mean * mean)
-
-
-@inlined
-def _learns_by_itself(model: Model) -> bool:
-    return not step_settings_of(model).step
+def _track(model: Model, k: int, value: float) -> float:
+    """Take a value into its feature's moments. Returns it, or the mean that stood in for it."""
+    rest, deviation = rest_of(model), value - rest_of(model).mean[k]
+    rest.streak[k] = where(rest.last_row[k] == core_of(model).age, rest.streak[k], 0.0) + 1.0
+    if value != value:
+        gaps_of(model).missing_values += 1.0
+        return rest.mean[k]
+    if _is_far(model, k, value):  # it still widens the spread, so that a new scale gets in
+        value, size = rest.mean[k], abs(rest.mean[k]) / rest.count[k]
+        deviation = within(deviation, BEYOND * larger(root(rest.variance[k]), size))
+    rest.count[k] += 1.0
+    rate = 1.0 / smaller(rest.count[k], MEMORY)
+    rest.mean[k] += rate * deviation
+    rest.variance[k] = (1.0 - rate) * (rest.variance[k] + rate * deviation * deviation)
+    return value
 
 
 @kernel
 def rest_leverage(model: Model) -> float:
-    """Take the row into the moments, and set its direction. Returns its `‖z‖²`."""
-    rest, present, age, leverage = rest_of(model), present_of(model), core_of(model).age, 0.0
+    """Set the row's centres, spreads and directions, and return its `‖z‖²`."""
+    rest, present, leverage = rest_of(model), present_of(model), 0.0
+    is_scaled = moments_of(model).active or not step_settings_of(model).step
+    # Centring a feature that comes and goes would make it dense.
+    steady = smaller(STEADY, core_of(model).age + 1.0) if row_of(model).fit_intercept else LARGEST
     for i in range(int(present.size[0])):
-        k, value = int(present.places[i]), present.values[i]
-        present.values[i] = _believed(model, k, value)
-        if value == value:
-            deviation = within(value - rest.mean[k], _limit(model, k))
-            rest.count[k] += 1.0
-            rate = 1.0 / smaller(rest.count[k], MEMORY)
-            rest.mean[k] += rate * deviation
-            rest.variance[k] = (1.0 - rate) * (rest.variance[k] + rate * deviation * deviation)
-        else:
-            gaps_of(model).missing_values += 1.0
-        rest.streak[k] = where(rest.last_row[k] == age, rest.streak[k], 0.0) + 1.0
-        centre, spread = _centre_and_spread(model, k)
-        deviation = present.values[i] - centre
-        present.directions[i] = deviation / spread if spread > CONSTANT else 0.0
-        leverage += present.directions[i] * deviation
+        k = int(present.places[i])
+        value, mean = _track(model, k, present.values[i]), rest.mean[k]
+        centre = where(is_scaled and rest.streak[k] >= steady, mean, 0.0)
+        spread = where(is_scaled, rest.variance[k] + (mean - centre) ** 2, 1.0)
+        present.values[i], present.centres[i], present.spreads[i] = value - centre, centre, spread
+        present.directions[i] = where(spread > CONSTANT, (value - centre) / spread, 0.0)
+        present.gains[i] = 1.0
+        leverage += present.directions[i] * (value - centre)
     return leverage
 
 
 @kernel
 def step_rest(model: Model, step: float, influence: float, unit: float) -> None:
     """`w += step·influence·direction`, and the penalty for the rows since each was last present."""
-    rest, present, earlier, age = (
-        rest_of(model),
-        present_of(model),
-        earlier_of(model),
-        core_of(model).age,
-    )
+    rest, present, earlier, shift = rest_of(model), present_of(model), earlier_of(model), 0.0
+    age = core_of(model).age
     for i in range(int(present.size[0])):
-        k, direction = int(present.places[i]), present.directions[i]
-        weight = rest.weights[k] + step * influence * direction
-        centre, spread = _centre_and_spread(model, k)
-        if penalties_of(model).penalised and spread > CONSTANT:
-            rows, credit = age + 1.0 - rest.last_row[k], credit_of(model).rest + 2 * k
-            own = step * unit * (_gain(model, k) if _learns_by_itself(model) else 1.0)
-            weight = proximal(model, weight * root(spread), own, rows, credit) / root(spread)
+        k, own = int(present.places[i]), step * present.gains[i]
+        weight = rest.weights[k] + own * influence * present.directions[i]
+        if penalties_of(model).penalised and present.spreads[i] > CONSTANT:
+            rows, scale = age + 1.0 - rest.last_row[k], root(present.spreads[i])
+            credit = credit_of(model).rest + 2 * k
+            weight = proximal(model, weight * scale, own * unit, rows, credit) / scale
         if earlier.active and age >= earlier.copied_at[k] + row_of(model).horizon:
             earlier.older[k], earlier.newer[k] = earlier.newer[k], rest.weights[k]
             earlier.copied_at[k] = age
-        overlap_of(model).weights[0] -= centre * (weight - rest.weights[k])
+        shift += present.centres[i] * (weight - rest.weights[k])
         rest.weights[k], rest.last_row[k] = weight, age + 1.0
+    overlap_of(model).weights[0] -= shift
 
 
 @inlined
-def _band(model: Model, k: int) -> int:
-    """Features share a pace with those that come about as often."""
-    gap = core_of(model).age / rest_of(model).count[k]
-    return int(gap >= 16.0) + int(gap >= 256.0) + int(gap >= 2048.0)
-
-
-@inlined
-def _gain(model: Model, k: int) -> float:
-    count, size = smaller(rest_of(model).count[k], LONGEST), present_of(model).size[0]
-    return (rest_of(model).paces[_band(model, k)] or 1.0) / (count + PRIOR * size)
+def _set_gains(model: Model) -> tuple[float, float, Lanes]:
+    """Returns `kᵀx`, the steady features' total gain, and each band's part of the sensitivity."""
+    rest, present, age = rest_of(model), present_of(model), core_of(model).age
+    size, reach, steady, shifts = present.size[0], 0.0, 0.0, lanes(0.0)
+    paces = where(rest.paces[nth(0)] > 0.0, rest.paces[nth(0)], 1.0)
+    for i in range(int(size)):
+        k = int(present.places[i])
+        count = rest.count[k]
+        is_band = (four(*SHORTEST_GAPS) * count <= age) & (four(*LONGEST_GAPS) * count > age)
+        gain = total(where(is_band, paces, 0.0)) / (smaller(count, LONGEST) + PRIOR * size)
+        present.gains[i] = gain
+        reach += gain * present.directions[i] * present.values[i]
+        steady += where(present.centres[i] != 0.0 and present.spreads[i] > CONSTANT, gain, 0.0)
+        shifts += where(is_band, rest.sensitivity[k] * present.values[i], 0.0)
+    return reach, steady, shifts
 
 
 @kernel
@@ -236,46 +230,29 @@ def learn_rest(model: Model, influence: float, weight: float, unit: float) -> No
     A steady feature may move with those of the block, and its weight could then be learned only as
     fast as theirs make room. So the block's features take a share of the same step, in `Overlap`.
     """
-    rest, present, row, overlap = (
-        rest_of(model),
-        present_of(model),
-        row_of(model),
-        overlap_of(model),
-    )
+    rest, present, overlap = rest_of(model), present_of(model), overlap_of(model)
+    row, width = row_of(model), model.width
     rest_leverage(model)
-    size, reach, share, shifts = int(present.size[0]), 0.0, 0.0, present.shifts
-    shifts[nth(0)] = 0.0
-    for i in range(size):
-        k = int(present.places[i])
-        centre, gain = _centre_and_spread(model, k)[0], _gain(model, k)
-        present.directions[i] *= gain
-        reach += present.directions[i] * (present.values[i] - centre)
-        shifts[_band(model, k)] += rest.sensitivity[k] * (present.values[i] - centre)
-        if (
-            centre
-            and rest.variance[k] > CONSTANT
-            and moments_of(model).active
-            and not credit_of(model).active
-        ):
-            share += OVERLAP * gain / model.width
+    reach, steady, shifts = _set_gains(model)
+    can_share = moments_of(model).active and not credit_of(model).active
+    share = OVERLAP * steady / width if can_share else 0.0
     if share:
-        copy(standardise(model), present.overlap, model.width)
-        reach += share * dot(present.overlap, present.overlap, model.width)
+        copy(standardise(model), present.overlap, width)
+        reach += share * dot(present.overlap, present.overlap, width)
         unstandardise(model, present.overlap)
-        shifts[0] += dot(overlap.sensitivity, row.x, model.width)
-    left = larger(1.0 - dot(row.gain, row.x, model.width), 0.0)
+        shifts += four(dot(overlap.sensitivity, row.x, width), 0.0, 0.0, 0.0)
+    left = larger(1.0 - dot(row.gain, row.x, width), 0.0)
     step, influence = weight * left / (1.0 + weight * reach), bounded(influence)
-    shift = bounded(total(shifts[nth(0)]))
+    shift = bounded(total(shifts))
     step_rest(model, step, influence, unit)
-    for i in range(size):
-        rest.sensitivity[int(present.places[i])] += (
-            step * (influence - shift) * present.directions[i]
-        )
+    for i in range(int(present.size[0])):
+        moved = step * present.gains[i] * present.directions[i]
+        rest.sensitivity[int(present.places[i])] += moved * (influence - shift)
     if share:
-        add(step * share * influence, present.overlap, overlap.weights, model.width)
-        add(step * share * (influence - shift), present.overlap, overlap.sensitivity, model.width)
+        add(step * share * influence, present.overlap, overlap.weights, width)
+        add(step * share * (influence - shift), present.overlap, overlap.sensitivity, width)
     rest.loss += recency(core_of(model).age + 1.0, 200.0) * (influence * influence - rest.loss)
     push = FEEDBACK * influence / larger(rest.loss, shift * shift)
     for band in range(LANES):
-        pace = grown(rest.paces[band] or 1.0, push * shifts[band])
+        pace = grown(rest.paces[band] or 1.0, push * lane(shifts, band))
         rest.paces[band] = smaller(larger(pace, SLOWEST), FASTEST)

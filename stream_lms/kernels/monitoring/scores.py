@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..core import Memo, bounded, core_of, recency, row_of
 from ..jit import inlined
-from ..jit.lanes import Vector
+from ..jit.lanes import Vector, larger, where
 from ..jit.state import Model, section
 
 MEMORY = 200.0  # rows
@@ -50,5 +50,4 @@ def score(model: Model, target: float, memo: Vector, was_learned: bool) -> None:
     core.learned += 1.0
     scores.target_mean += (target - scores.target_mean) / core.learned
     scores.last_target = target
-    if target < 0.0:
-        scores.has_been_negative = 1.0
+    scores.has_been_negative = larger(scores.has_been_negative, where(target < 0.0, 1.0, 0.0))
