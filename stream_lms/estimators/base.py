@@ -21,7 +21,6 @@ from ..kernels.monitoring.intervals import interval_settings
 from ..kernels.rules.losses import Loss
 from ..snapshots import Snapshot, StrPath
 from .bank import Bank
-from .bank import hashable as hashable
 from .diagnosis import diagnose
 from .diagnostics import Diagnostics
 from .frames import Table, canonical, check_weights, checked, number, numbers

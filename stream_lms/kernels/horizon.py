@@ -6,8 +6,9 @@ from typing import Annotated
 
 from .core import core_of, extent_of, row_of
 from .jit import inlined
-from .jit.lanes import Matrix, Vector, copy
+from .jit.lanes import Matrix, Vector
 from .jit.state import Model, Optional, model_at, section, shared_floats, slot_floats
+from .vectors import copy
 
 
 class Past(Optional):

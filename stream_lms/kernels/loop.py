@@ -13,8 +13,9 @@ from .driver import drive_row
 from .inputs.sparse import FIRST_PLACE, list_present, present_of, sort_present
 from .jit import inlined, kernel
 from .jit.calls import acquire_gil, integer, release_gil, vector_at, without_dispatcher
-from .jit.lanes import Vector, block_at, fill, prefetch, smaller
+from .jit.lanes import Vector, block_at, prefetch, smaller
 from .jit.state import Model, model_at, section, slot_floats
+from .vectors import fill
 
 # What a call's data is: the block's values in order, or a `Request`. A number from 0 up means that
 # many positions (int64, -1 for an unknown feature) and then their values.

@@ -10,7 +10,7 @@ from .inputs.moments import read_row
 from .inputs.outliers import has_far_features, hold_back, jumps_of
 from .inputs.sparse import overlap_of, predict_rest, rest_of
 from .jit import inlined, kernel
-from .jit.lanes import Vector, dot, larger, root, smaller
+from .jit.lanes import Vector, larger, root, smaller
 from .jit.state import Model
 from .monitoring.intervals import error_variance, note_interval
 from .monitoring.scores import note_baselines, scores_of
@@ -22,6 +22,7 @@ from .rules.rls import predict_rls
 from .rules.terms import correction, terms_of
 from .tuning.rivals import note_rivals, rivals_of
 from .tuning.step_size import note_sensitivities, step_settings_of
+from .vectors import dot
 
 
 class Output(IntEnum):

@@ -13,9 +13,10 @@ from __future__ import annotations
 
 from ..core import TINY_SQUARE, core_of, row_of
 from ..jit import inlined, kernel
-from ..jit.lanes import Vector, any_of, blocks, copy, indices, lanes, larger, root, smaller, where
+from ..jit.lanes import Vector, any_of, blocks, indices, lanes, larger, root, smaller, where
 from ..jit.state import Model, Optional, section
 from ..monitoring.intervals import interval_of
+from ..vectors import copy
 from .moments import CONSTANT, means_of, moments_of
 
 FAR = 8.0

@@ -14,21 +14,18 @@ from ..jit.lanes import (
     Lanes,
     Matrix,
     Vector,
-    add_to_first,
     any_of,
     blocks,
-    copy,
-    dot,
     indices,
     lanes,
     larger,
-    multiply,
     root,
     smaller,
     total,
     where,
 )
 from ..jit.state import Model, Optional, section
+from ..vectors import add_to_first, copy, dot, multiply
 from .moments import CONSTANT, means_of, moments_of
 from .outliers import jumps_of
 

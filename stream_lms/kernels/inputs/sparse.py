@@ -15,9 +15,6 @@ from ..jit.lanes import (
     LANES,
     Lanes,
     Vector,
-    add,
-    copy,
-    dot,
     four,
     lane,
     lanes,
@@ -27,11 +24,11 @@ from ..jit.lanes import (
     smaller,
     total,
     where,
-    within,
 )
 from ..jit.state import Model, Optional, Plan, section
 from ..rules.penalties import credit_of, penalties_of, proximal
 from ..tuning.step_size import grown, step_settings_of
+from ..vectors import add, copy, dot, within
 from .moments import CONSTANT, MEMORY, gaps_of, moments_of
 from .outliers import jumps_of
 from .scaling import standardise, unstandardise

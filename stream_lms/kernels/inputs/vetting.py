@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from ..core import core_of, row_of
 from ..jit import inlined, kernel
-from ..jit.lanes import Vector, copy
+from ..jit.lanes import Vector
 from ..jit.state import Model
 from ..prediction import linear_parts_again
 from ..rules.losses import expected, has_link, typical_of
 from ..tuning.drift import note_drift
+from ..vectors import copy
 from .moments import gaps_of, note_gaps, read_row
 from .outliers import (
     FAR,

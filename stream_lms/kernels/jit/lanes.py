@@ -24,7 +24,7 @@ from numba.core.typing import signature
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import models, register_model
 
-from .compiling import F, inlined
+from .compiling import F
 
 LANES = 4
 
@@ -375,51 +375,3 @@ for _pair in ((LANES_T, LANES_T), (LANES_T, _REAL), (_REAL, LANES_T), (_REAL, _R
     define(
         where, LANES_T, (MASK_T, *_pair), lambda b, m, x, y: b.select(m, _widen(b, x), _widen(b, y))
     )
-
-
-@inlined
-def within(value: Number, limit: float) -> Number:
-    return larger(smaller(value, limit), -limit)
-
-
-@inlined
-def copy(source: Vector, into: Vector, width: int) -> None:
-    for j in blocks(width):
-        into[j] = source[j]
-
-
-@inlined
-def fill(vector: Vector, value: float, width: int) -> None:
-    for j in blocks(width):
-        vector[j] = value
-
-
-@inlined
-def add(factor: float, vector: Vector, into: Vector, width: int) -> None:
-    """`into += factor·vector`."""
-    for j in blocks(width):
-        into[j] += factor * vector[j]
-
-
-@inlined
-def add_to_first(amount: float, vector: Vector) -> None:
-    """As a block: reading a block straight after writing one float of it stalls."""
-    vector[nth(0)] += four(amount, 0.0, 0.0, 0.0)
-
-
-@inlined
-def dot(first: Vector, second: Vector, width: int) -> float:
-    products = lanes(0.0)
-    for j in blocks(width):
-        products += first[j] * second[j]
-    return total(products)
-
-
-@inlined
-def multiply(vector: Vector, matrix: Matrix, into: Vector, width: int) -> None:
-    """`into = vectorᵀ·matrix`."""
-    for j in blocks(width):
-        products = lanes(0.0)
-        for i in range(width):
-            products += vector[i] * matrix[i][j]
-        into[j] = products

@@ -10,19 +10,7 @@ from ..core import core_of, row_of, unknowns
 from ..inputs.moments import CONSTANT, means_of, moments_of
 from ..inputs.scaling import scales_of
 from ..jit import inlined, kernel
-from ..jit.lanes import (
-    Matrix,
-    Vector,
-    add,
-    blocks,
-    copy,
-    dot,
-    fill,
-    larger,
-    multiply,
-    root,
-    smaller,
-)
+from ..jit.lanes import Matrix, Vector, blocks, larger, root, smaller
 from ..jit.state import Model, Optional, section
 from ..rules.givens import (
     ROUNDING,
@@ -34,6 +22,7 @@ from ..rules.givens import (
     take_in,
 )
 from ..tuning.sensitivity import evidence_of
+from ..vectors import add, copy, dot, fill, multiply
 
 NOISE_MEMORY = 1000.0  # rows
 MEMORY = 60.0  # times the rows in which the step divides bias² by e

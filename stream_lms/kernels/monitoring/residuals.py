@@ -8,8 +8,9 @@ from typing import Annotated
 from ..core import TINY, row_of
 from ..inputs.moments import means_of
 from ..jit import kernel
-from ..jit.lanes import Matrix, Vector, blocks, lanes, smaller, where, within
+from ..jit.lanes import Matrix, Vector, blocks, lanes, smaller, where
 from ..jit.state import Model, Optional, Plan, section
+from ..vectors import within
 
 DEGREE = 3
 STRIDE, WARM_UP = 11, 1000.0  # after the warm-up, one row in STRIDE is enough

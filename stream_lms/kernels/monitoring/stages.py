@@ -15,12 +15,13 @@ from enum import IntEnum
 from ..core import TINY_SQUARE, Rule, core_of, recency, row_of, unknowns
 from ..inputs.scaling import whitening_of
 from ..jit import inlined, kernel
-from ..jit.lanes import Vector, fill, larger, root, smaller, where
+from ..jit.lanes import Vector, larger, root, smaller, where
 from ..jit.state import Model, section
 from ..rules.givens import factors_of
 from ..tuning.rivals import FASTER, MODEL, MOVING, SLOWER, add_evidence, race_of, score_rivals
 from ..tuning.sensitivity import MEMORY, PROBE_STEP, evidence_of
 from ..tuning.step_size import step_settings_of
+from ..vectors import fill
 from .bias import distances, refit, replay_of, replay_row, replayed_bias, time_constant
 from .residuals import STRIDE, WARM_UP, residuals_of, sample_residual
 from .scores import scores_of

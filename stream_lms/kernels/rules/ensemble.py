@@ -16,26 +16,12 @@ from typing import Annotated
 from ..core import LARGEST, TINY_SQUARE, Memo, Rule, core_of, row_of
 from ..inputs.moments import moments_of
 from ..jit import inlined, kernel
-from ..jit.lanes import (
-    LANES,
-    Lanes,
-    Vector,
-    blocks,
-    copy,
-    fill,
-    four,
-    lane,
-    lanes,
-    larger,
-    nth,
-    smaller,
-    total,
-    within,
-)
+from ..jit.lanes import LANES, Lanes, Vector, blocks, four, lane, lanes, larger, nth, smaller, total
 from ..jit.state import Model, Plan, section
 from ..monitoring.scores import scores_of
 from ..tuning.drift import drift_of
 from ..tuning.sensitivity import evidence_of
+from ..vectors import copy, fill, within
 from .members import PRIOR, rotate_in, solve, triangle
 
 WIDEST = 255  # features in the block

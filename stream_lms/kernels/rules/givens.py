@@ -18,7 +18,6 @@ from ..jit.lanes import (
     Vector,
     block_at,
     blocks,
-    fill,
     indices,
     lanes,
     larger,
@@ -26,6 +25,7 @@ from ..jit.lanes import (
     where,
 )
 from ..jit.state import Model, Plan, model_at, section
+from ..vectors import fill
 
 ROUNDING = 1e-12  # of a feature's magnitude: what is left of it when it is collinear
 REPLAYED = 71  # features, up to which a fixed step's diagnostics keep a least-squares fit

@@ -19,7 +19,7 @@ from ..inputs.scaling import (
 )
 from ..inputs.sparse import rest_leverage, rest_of, step_rest
 from ..jit import inlined, kernel
-from ..jit.lanes import Vector, add, add_to_first, blocks, dot, larger, root, smaller, where, within
+from ..jit.lanes import Vector, blocks, larger, root, smaller, where
 from ..jit.state import Model, Optional, section
 from ..monitoring.intervals import interval_of
 from ..monitoring.stages import is_resting, restart_stages
@@ -27,6 +27,7 @@ from ..tuning.ridge import ridge_of, tune_shrinkage
 from ..tuning.rivals import rivals_of, step_rivals
 from ..tuning.sensitivity import sensitivity_of
 from ..tuning.step_size import automatic_steps, level_of, step_settings_of
+from ..vectors import add, add_to_first, dot, within
 from .losses import curvature, distance, expected, has_link, loss_settings_of, slope, track_median
 from .penalties import penalties_of, shrink
 

@@ -11,9 +11,10 @@ from enum import IntEnum
 
 from ..core import TINY, core_of
 from ..jit import inlined, kernel
-from ..jit.lanes import larger, smaller, where, within
+from ..jit.lanes import larger, smaller, where
 from ..jit.state import Model, section
 from ..monitoring.scores import scores_of
+from ..vectors import within
 
 HUBER = 2.0  # median absolute errors: the usual 1.345 standard deviations
 SUREST, LARGEST_LOG = 30.0, 230.0  # log odds and a log rate that stay clear of 1 and infinity

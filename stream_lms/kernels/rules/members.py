@@ -12,8 +12,9 @@ from typing import Annotated
 from ..core import TINY, TINY_SQUARE
 from ..inputs.moments import CONSTANT
 from ..jit import inlined, kernel
-from ..jit.lanes import LANES, Lanes, Vector, blocks, copy, lanes, larger, nth, smaller, where
+from ..jit.lanes import LANES, Lanes, Vector, blocks, lanes, larger, nth, smaller, where
 from ..jit.state import Model, section
+from ..vectors import copy
 from .givens import rotated, rotation
 
 PRIOR = 2.0  # rows that a feature starts with, saying that its weight is 0

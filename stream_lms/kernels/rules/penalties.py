@@ -13,11 +13,12 @@ from ..core import core_of, row_of
 from ..inputs.moments import means_of
 from ..inputs.scaling import LONGEST, scales_of, standardised_of, turn, unstandardise, whitening_of
 from ..jit import inlined, kernel
-from ..jit.lanes import Vector, add, blocks, dot, larger, smaller, where, within
+from ..jit.lanes import Vector, blocks, larger, smaller, where
 from ..jit.state import Model, Optional, section
 from ..monitoring.stages import progress_of
 from ..tuning.ridge import ridge_of
 from ..tuning.sensitivity import sensitivity_of
+from ..vectors import add, dot, within
 
 # How many steps' worth of unused L1 penalty a weight at zero may save up against noise.
 CREDIT = 2000.0

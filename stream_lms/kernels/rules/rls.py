@@ -6,20 +6,9 @@ from typing import Annotated
 
 from ..core import TINY, core_of, extent_of, row_of
 from ..jit import inlined, kernel
-from ..jit.lanes import (
-    Matrix,
-    Vector,
-    any_of,
-    blocks,
-    dot,
-    fill,
-    lanes,
-    larger,
-    root,
-    smaller,
-    where,
-)
+from ..jit.lanes import Matrix, Vector, any_of, blocks, lanes, larger, root, smaller, where
 from ..jit.state import Model, Optional, section
+from ..vectors import dot, fill
 from .givens import (
     ROUNDING,
     add_ridge,

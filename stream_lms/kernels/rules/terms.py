@@ -14,8 +14,9 @@ from typing import Annotated
 
 from ..core import LARGEST, Memo, bounded, core_of, recency, row_of
 from ..jit import inlined, kernel
-from ..jit.lanes import LANES, Matrix, Vector, blocks, copy, dot, fill, larger, smaller, within
+from ..jit.lanes import LANES, Matrix, Vector, blocks, larger, smaller
 from ..jit.state import Model, Optional, Plan, section
+from ..vectors import copy, dot, fill, within
 
 WINDOW = 4096  # rows
 MAX_FACTORS, MAX_FEATURES = 3, 24  # in a term, and among the linear columns

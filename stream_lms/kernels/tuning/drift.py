@@ -10,9 +10,10 @@ from __future__ import annotations
 from ..core import core_of, unknowns
 from ..inputs.scaling import whitening_of
 from ..jit import inlined, kernel
-from ..jit.lanes import fill, larger, smaller, where, within
+from ..jit.lanes import larger, smaller, where
 from ..jit.state import Model, section
 from ..monitoring.stages import restart_stages
+from ..vectors import fill, within
 from .sensitivity import BRIEF_MEMORY, evidence_of, sensitivity_of
 from .step_size import step_settings_of
 

@@ -7,9 +7,10 @@ import math
 from ..core import bounded, core_of, row_of
 from ..inputs.moments import means_of
 from ..jit import kernel
-from ..jit.lanes import Vector, blocks, dot, larger, smaller, where
+from ..jit.lanes import Vector, blocks, larger, smaller, where
 from ..jit.state import Model, Optional, section
 from ..rules.givens import add_ridge, factors_of, leverage, project_unit, rotation_of
+from ..vectors import dot
 from .sensitivity import evidence_of
 
 MEMORY = 5000.0  # rows

@@ -12,9 +12,10 @@ from typing import Annotated
 
 from ..core import LARGEST, TINY, TINY_SQUARE, Rule, bounded, recency, row_of
 from ..jit import inlined, kernel
-from ..jit.lanes import Matrix, Vector, blocks, dot, fill, larger, smaller, within
+from ..jit.lanes import Matrix, Vector, blocks, larger, smaller
 from ..jit.state import Model, Optional, Plan, section
 from ..rules.losses import curvature, has_link, slope
+from ..vectors import dot, fill, within
 from .step_size import TO_LEVEL, step_settings_of
 
 SLOWER, FASTER, MOVING = range(3)  # what each sum is evidence for; the last, a moving optimum

@@ -12,9 +12,10 @@ from __future__ import annotations
 from ..core import Memo, bounded, core_of, recency, row_of, unknowns
 from ..inputs.scaling import scales_of
 from ..jit import inlined
-from ..jit.lanes import Vector, add, add_to_first, dot, larger, root, smaller
+from ..jit.lanes import Vector, larger, root, smaller
 from ..jit.state import Model, Optional, section
 from ..monitoring.scores import scores_of
+from ..vectors import add, add_to_first, dot
 from .sensitivity import evidence_of, sensitivity_of
 
 FASTEST, FASTEST_LEVEL = 1.2, 20.0  # a row's step then removes 55% and 95% of its error

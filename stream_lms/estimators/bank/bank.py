@@ -8,19 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats, Ints
-from ..errors import LimitError, SnapshotError
-from ..kernels.core import Memo
-from ..kernels.inputs.sparse import FIRST_PLACE
-from ..kernels.layout import RING, SERVED, Fields, Layout, arrange, capacity, field_view, rearrange
-from ..kernels.prediction import Output
+from ...arrays import Floats, Ints
+from ...errors import LimitError, SnapshotError
+from ...kernels.core import Memo
+from ...kernels.inputs.sparse import FIRST_PLACE
+from ...kernels.layout import RING, SERVED, Fields, Layout, arrange, capacity, field_view, rearrange
+from ..terms.slot import drop_terms
+from ..terms.table import check_tables
 from . import format1
 from .calls import Caller, Memory, aligned_zeros
 from .reordering import clear_places, move_by_name
-from .terms.slot import drop_terms
-from .terms.table import check_tables
-
-__all__ = ["Bank", "Output"]
 
 _RESERVE = 2**27  # floats
 _LARGEST_RING = 2**27

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..arrays import Floats, Ints
-from ..kernels.inputs.moments import CONSTANT
-from ..kernels.inputs.sparse import FIRST_PLACE
-from ..kernels.jit.lanes import LANES
-from ..kernels.jit.state import FIELDS, Plan
-from ..kernels.layout import RING, SERVED, Layout, field_view, rearrange
+from ...arrays import Floats, Ints
+from ...kernels.inputs.moments import CONSTANT
+from ...kernels.inputs.sparse import FIRST_PLACE
+from ...kernels.jit.lanes import LANES
+from ...kernels.jit.state import FIELDS, Plan
+from ...kernels.layout import RING, SERVED, Layout, field_view, rearrange
 
 if TYPE_CHECKING:
     from .bank import Bank

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats, Ints
-from ..errors import UserError
-from ..kernels.core import LARGEST, Memo
-from ..kernels.jit.state import scalar_offsets, table_keys
-from ..kernels.layout import Arrangement, field_view
-from ..kernels.loop import BATCH, Request, compiled_loop
-from ..kernels.prediction import Output
-from .frames import check_weights, checked, largest, number
-from .terms.slot import SlotTerms
+from ...arrays import Floats, Ints
+from ...errors import UserError
+from ...kernels.core import LARGEST, Memo
+from ...kernels.jit.state import scalar_offsets, table_keys
+from ...kernels.layout import Arrangement, field_view
+from ...kernels.loop import BATCH, Request, compiled_loop
+from ...kernels.prediction import Output
+from ..frames import check_weights, checked, largest, number
+from ..terms.slot import SlotTerms
 
 SparseRows = tuple[Ints, Ints, Floats]  # where each row's pairs start, their positions and values
 _REQUEST = struct.Struct(f"{len(Request)}q")

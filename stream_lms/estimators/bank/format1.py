@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..arrays import Floats
-from ..kernels.inputs.scaling import RANGE
-from ..kernels.jit.lanes import LANES
-from ..kernels.layout import Layout, field_view, rearrange
+from ...arrays import Floats
+from ...kernels.inputs.scaling import RANGE
+from ...kernels.jit.lanes import LANES
+from ...kernels.layout import Layout, field_view, rearrange
 
 # Each field's name in format 1, where it had another.
 FORMER_NAMES = {

@@ -1,0 +1,6 @@
+"""The memory that the kernels work on: its features, its calls, and its stored forms."""
+
+from ...kernels.prediction import Output
+from .bank import Bank, hashable
+
+__all__ = ["Bank", "Output", "hashable"]
