@@ -77,9 +77,15 @@ def rotation(
 
 
 @inlined
-def rotated(entry: Any, value: Any, pivot: Number, keep: Number, take: Number) -> tuple[Any, Any]:
-    """An entry of `U` or `z` after that rotation, and what is left of the row's value there."""
-    return keep * entry + take * value, value - pivot * entry
+def rotated(
+    entry: Any, value: Any, pivot: Number, keep: Number, take: Number, is_slight: bool
+) -> tuple[Any, Any]:
+    """An entry of `U` or `z` after that rotation, and what is left of the row's value there.
+
+    The first form rounds less, but would cancel unless the row is slight beside what is known.
+    """
+    left = value - pivot * entry
+    return entry + take * left if is_slight else keep * entry + take * value, left
 
 
 @kernel
@@ -131,10 +137,13 @@ def rotate(model: Model, target: float, weight: float) -> float:
         if not pivot or not (known or 1.0 / variance):
             continue
         factors.diagonal[i], keep, take, variance = rotation(known, pivot, variance)
+        is_slight = abs(pivot * take) < 1.0 / 3.0
         for j in blocks(model.width, i + 1):
             value = where(indices(j) > i, remainder[j], 0.0)
-            upper[j], remainder[j] = rotated(upper[j], value, pivot, keep, take)
-        factors.solution[i], target = rotated(factors.solution[i], target, pivot, keep, take)
+            upper[j], remainder[j] = rotated(upper[j], value, pivot, keep, take, is_slight)
+        factors.solution[i], target = rotated(
+            factors.solution[i], target, pivot, keep, take, is_slight
+        )
         work.taken[i] = take
     factors.objective += target * target / variance
     return 1.0 / (variance * weight)
@@ -216,9 +225,9 @@ def loosen(model: Model, k: int, variance: float) -> None:
         known, keep, take, _ = rotation(known, pivot, 1.0 / weight)
         factors.diagonal[i] = keep * weight
         for j in blocks(model.width, i + 1):
-            row[j], upper[j] = rotated(row[j], upper[j], pivot, keep, take)
+            row[j], upper[j] = rotated(row[j], upper[j], pivot, keep, take, False)
         row[i] = take
-        target, factors.solution[i] = rotated(target, factors.solution[i], pivot, keep, take)
+        target, factors.solution[i] = rotated(target, factors.solution[i], pivot, keep, take, False)
 
 
 @entry

@@ -80,7 +80,7 @@ def _rotate_column(model: Model, column: Vector, height: int, value: float) -> L
     """Apply the first `height` rotations to a column; return what is left of the row's value."""
     turns, left = rotations_of(model), lanes(value)
     for j in blocks(LANES * height):
-        entry, left = rotated(column[j], left, turns.pivot[j], turns.keep[j], turns.take[j])
+        entry, left = rotated(column[j], left, turns.pivot[j], turns.keep[j], turns.take[j], False)
         column[j] = entry + TINY * 1e-10
     return left
 
