@@ -132,3 +132,13 @@ def test_no_awkward_stream_is_predicted_much_worse_than_by_its_mean(seed):
     X, y = awkward_stream(seed)
     for model in (AdaptiveRegressor(), LMSRegressor()):
         assert rms((model.predict_learn_many(X, y) - y)[1:]) < 1.3 * y.std()
+
+
+@guarded_kinds
+def test_a_first_jump_that_is_small_by_chance_does_not_shut_a_feature_out(kind):
+    X, clean, noise = base_stream(7)
+    X[1, 1] = X[0, 1] + 1e-4
+    X, y = np.tile(X, (60, 1)), np.tile(X @ TRUE_WEIGHTS + noise, 60)
+    model = make(kind)
+    assert np.abs(model.predict_learn_many(X, y) - y)[100:].max() < clean.std()
+    assert model.spikes < 40

@@ -116,10 +116,10 @@ def _is_like(size: float, other: float) -> bool:
 
 
 @inlined
-def _reach(model: Model) -> float:
-    """The target's largest jump, and more while its few jumps may all be small by chance."""
-    jumps = jumps_of(model)
-    return jumps.largest[0] * (1.0 + 1000.0 / larger(jumps.target_moves, 1.0) ** 3)
+def _reach(model: Model, i: int) -> float:
+    """An entry's largest jump, and more while its few jumps may all be small by chance."""
+    moves = core_of(model).age - 1.0 if i else jumps_of(model).target_moves
+    return jumps_of(model).largest[i] * (1.0 + 1000.0 / larger(moves, 1.0) ** 3)
 
 
 @inlined
@@ -131,7 +131,7 @@ def is_far_target(model: Model, target: float, error: float) -> bool:
         return False
     if not jumps.largest[0]:
         return _is_wild(model, 0, target, core_of(model).target_origin)
-    return jump > FAR * _reach(model)
+    return jump > FAR * _reach(model, 0)
 
 
 @kernel
@@ -155,7 +155,7 @@ def admit_features(model: Model, target: float, is_contradicted: bool) -> int:
     """After `hold_back`: put back the far values that are real. Returns a far entry, or 0."""
     jumps, core, row, face = jumps_of(model), core_of(model), row_of(model), suspects_of(model).face
     jumps.holding, far = 0.0, 0
-    is_followed = abs(target - jumps.previous[0]) > FOLLOWING * _reach(model) > 0.0
+    is_followed = abs(target - jumps.previous[0]) > FOLLOWING * _reach(model, 0) > 0.0
     for i in range(1, model.width):
         away, jumps.away[i] = jumps.away[i], 0.0
         if not _is_far(model, i):
@@ -165,7 +165,8 @@ def admit_features(model: Model, target: float, is_contradicted: bool) -> int:
         is_wild = not is_repeat and _is_wild(model, i, value, core.origin[i])
         if jumps.largest[i] or is_wild:
             far, jumps.held[i] = i, value
-        if is_followed or not (is_contradicted or is_wild):
+        is_fault = is_contradicted and abs(value - previous) > FAR / 2.0 * _reach(model, i)
+        if is_followed or not (is_fault or is_wild):
             row.x[i] = value
         elif away < PATIENCE:  # a reading that is stuck says nothing of a new level
             jumps.away[i], jumps.holding = larger(away + (move > 0.0), 1.0), 1.0
