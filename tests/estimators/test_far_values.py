@@ -142,3 +142,12 @@ def test_a_first_jump_that_is_small_by_chance_does_not_shut_a_feature_out(kind):
     model = make(kind)
     assert np.abs(model.predict_learn_many(X, y) - y)[100:].max() < clean.std()
     assert model.spikes < 40
+
+
+@guarded_kinds
+def test_a_feature_that_is_far_in_most_rows_is_real_though_it_keeps_coming_back(kind):
+    X, _, noise = base_stream(7)
+    X[1, 1] = X[0, 1] + 1e-8
+    model = make(kind)
+    model.learn_many(np.tile(X, (60, 1)), np.tile(X @ TRUE_WEIGHTS + noise, 60))
+    assert model.spikes < 60  # of 420 rows

@@ -24,6 +24,7 @@ WILD = 1e6  # times the largest jump: nothing but lasting makes such a value rea
 FOLLOWING = 2.0  # times its largest jump: a target that moves so far bears out a far feature
 PATIENCE = 24.0  # rows
 TRUSTED = 4.0  # standard deviations of the target that an extrapolation may be off
+FORGIVEN = 0.25  # of a held row, by each ordinary one: what is far more often than that is real
 FADING = 0.9999  # of the largest jump, at each move
 SMALLEST_SPREAD = 0.1  # of the largest jump: a long idle stretch must not erase a feature's scale
 
@@ -38,7 +39,7 @@ class Jumps(Optional):
     home: float  # the target's origin before it last moved
     previous: Vector
     largest: Vector
-    away: Vector  # rows for which the entry has been held back
+    away: Vector  # rows for which the entry has lately been held back
     held: Vector  # its last far value; for the target, its error
 
 
@@ -157,9 +158,9 @@ def admit_features(model: Model, target: float, is_contradicted: bool) -> int:
     jumps.holding, far = 0.0, 0
     is_followed = abs(target - jumps.previous[0]) > FOLLOWING * _reach(model, 0) > 0.0
     for i in range(1, model.width):
-        away, jumps.away[i] = jumps.away[i], 0.0
         if not _is_far(model, i):
             continue
+        away, jumps.away[i] = jumps.away[i], 0.0
         value, previous, move = face[i], jumps.previous[i], abs(face[i] - jumps.held[i])
         is_repeat = not away and _is_like(value - previous, jumps.held[i] - previous)
         is_wild = not is_repeat and _is_wild(model, i, value, core.origin[i])
@@ -169,7 +170,7 @@ def admit_features(model: Model, target: float, is_contradicted: bool) -> int:
         if is_followed or not (is_fault or is_wild):
             row.x[i] = value
         elif away < PATIENCE:  # a reading that is stuck says nothing of a new level
-            jumps.away[i], jumps.holding = larger(away + (move > 0.0), 1.0), 1.0
+            jumps.away[i], jumps.holding = larger(away + (move > 0.0), 1.0) + FORGIVEN, 1.0
         elif is_wild and row.fit_intercept and move <= FAR * (jumps.largest[i] or move):
             core.origin[i] += value - previous  # a new level, with the same scale as before
             jumps.largest[i] = larger(jumps.largest[i], move)
@@ -187,6 +188,6 @@ def track_jumps(model: Model, target: float) -> None:
         value = where(indices(j) > 0.0, x[j], target)
         jump, largest = abs(value - jumps.previous[j]) * smaller(age, 1.0), jumps.largest[j]
         jumps.largest[j] = larger(where(jump > 0.0, FADING * largest, largest), jump)
-        jumps.previous[j] = value
+        jumps.previous[j], jumps.away[j] = value, larger(jumps.away[j] - FORGIVEN, 0.0)
         least = where(indices(j) > 0.0, SMALLEST_SPREAD * jumps.largest[j], 0.0)
         variance[j] = larger(variance[j], least * least)
