@@ -156,6 +156,7 @@ def admit_features(model: Model, target: float, is_contradicted: bool) -> int:
     """After `hold_back`: put back the far values that are real. Returns a far entry, or 0."""
     jumps, core, row, face = jumps_of(model), core_of(model), row_of(model), suspects_of(model).face
     jumps.holding, far = 0.0, 0
+    is_contradicted &= core.age > 2.0  # one jump can be any size by chance
     is_followed = abs(target - jumps.previous[0]) > FOLLOWING * _reach(model, 0) > 0.0
     for i in range(1, model.width):
         if not _is_far(model, i):
