@@ -265,7 +265,7 @@ def _per_row(values: Any, rows: int, name: str, kind: type = np.float64) -> Any:
         return None
     if np.shape(values) != (rows,):
         raise UserError(f"{name} has shape {np.shape(values)} for {rows} rows")
-    array = np.ascontiguousarray(values, kind)
+    array: Any = np.ascontiguousarray(values, kind)
     return array if array.flags.aligned else array.copy()
 
 
