@@ -66,7 +66,7 @@ def _chart(comparisons: list[Comparison]) -> None:
     axes.set_yticks(rows, [f"{c.interface}: {c.ours}\nagainst {c.peer}" for c in shown], fontsize=8)
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.xaxis.set_major_formatter("{x:g}×")
-    axes.set(xlabel="the peer's time over ours", xlim=(0.1, 200), ymargin=0.01)
+    axes.set(xlabel="the peer's time over ours", xlim=(0.05, 100), ymargin=0.01)
     axes.legend(loc="upper right")
     figure.savefig(DOCS / "benchmarks.png", dpi=90)
 
