@@ -10,10 +10,9 @@ from contextlib import suppress
 from http import HTTPStatus
 from http.client import HTTPException
 from importlib import import_module
-from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import quote_plus, urlencode, urlsplit
-from urllib.request import HTTPRedirectHandler, HTTPSHandler, Request, build_opener
+from urllib.request import Request
 
 import msgspec
 from kafka.errors import KafkaConnectionError
@@ -21,6 +20,7 @@ from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from stream_lms.errors import UserError
 
+from ..redirects import opener_without_redirects
 from .connection import Connection
 
 ANSWER_SECONDS = 10
@@ -37,11 +37,6 @@ class _Grant(msgspec.Struct):
     expires_in: float = 60
 
 
-class _NoRedirects(HTTPRedirectHandler):
-    def redirect_request(self, *_: Any, **__: Any) -> None:
-        """The secret goes only where it was told to."""
-
-
 class ClientCredentials(AbstractTokenProvider):  # type: ignore[misc]
     """Fetches a token (RFC 6749, section 4.4), and another when half its life has gone."""
 
@@ -49,7 +44,7 @@ class ClientCredentials(AbstractTokenProvider):  # type: ignore[misc]
         self, request: Request, context: ssl.SSLContext, extensions: dict[str, str]
     ) -> None:
         self._request, self._extensions = request, extensions
-        self._opener = build_opener(_NoRedirects, HTTPSHandler(context=context))
+        self._opener = opener_without_redirects(context)
         self._lock = threading.Lock()
         self._token, self._stale_at, self._expires_at = "", 0.0, 0.0
 

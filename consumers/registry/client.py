@@ -17,6 +17,7 @@ from stream_lms.engine.batches import Messages, Schema
 from stream_lms.engine.formats.framed.frames import schema_ids, shown
 from stream_lms.errors import UserError
 
+from ..redirects import opener_without_redirects
 from .options import RegistryOptions
 
 log = logging.getLogger("stream_lms.registry")
@@ -34,13 +35,6 @@ class Away(Exception):
 
 class Unknown(Exception):
     """The registry itself says that it has no such thing."""
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """urllib would take the login along to wherever a redirect points."""
-
-    def redirect_request(self, *_: Any) -> None:
-        return None
 
 
 class Registry:
@@ -66,8 +60,7 @@ class Registry:
         elif user:
             login = base64.b64encode(f"{user}:{password}".encode()).decode()
             self._headers["Authorization"] = f"Basic {login}"
-        secure = urllib.request.HTTPSHandler(context=_tls(options))
-        self._opener = urllib.request.build_opener(_NoRedirects, secure)
+        self._opener = opener_without_redirects(_tls(options))
 
     def attach(self, messages: Messages, waiting: Callable[[], None] = lambda: None) -> Messages:
         """The messages with their schemas. Blocks while the registry is away.
