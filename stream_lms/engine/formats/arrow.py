@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from ...arrays import Ints
-from ...errors import LimitError, UserError
+from ...errors import UserError
 from ..values import Cells, Reader
 from .arrow_size import expanded_size, unpacked_size
-from .protocol import ROW_BYTES, Listener, Refusal, too_large
+from .protocol import ROW_BYTES, Listener, Refusal, refusal_of, too_large
 
 TABLE_BYTES = 2**22  # messages with one schema are read as one table, up to this size
 
@@ -50,8 +50,7 @@ class Arrow:
                 for index, table in tables.items():
                     yield from self._cells({index: table}, listener)
             else:
-                reason = "limit" if isinstance(error, LimitError) else "malformed"
-                listener.refuse(source[0], reason, str(error))
+                listener.refuse(source[0], *refusal_of(error).args)
             return
         for cells in parts:
             yield replace(cells, place=places[: len(cells)])

@@ -33,7 +33,7 @@ CONNECT_TIMES = {
 }
 _MICROSECONDS = {"date": 86_400 * 10**6, "millis": 1000, "micros": 1, "nanos": 1e-3}
 _NO_ROW = {"d": "deletes", "t": "deletes", "m": "others"}  # t is a truncation; m is a message
-_ABSENT, _NULL = Raw(), Raw(b"null")
+_ABSENT = Raw()
 
 
 class _Envelope(msgspec.Struct, gc=False):

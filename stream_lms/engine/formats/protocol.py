@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 from ...arrays import Ints
+from ...errors import LimitError, UserError
 from ..job import Job
 from ..values import Cells
 
@@ -26,6 +27,10 @@ class Format(Protocol):
 
 class Refusal(Exception):
     """One message cannot be read. The arguments are the reason and the detail."""
+
+
+def refusal_of(error: UserError) -> Refusal:
+    return Refusal("limit" if isinstance(error, LimitError) else "malformed", str(error))
 
 
 def too_large(job: Job) -> Refusal:

@@ -9,12 +9,12 @@ import msgspec
 import numpy as np
 
 from ....arrays import Ints
-from ....errors import LimitError, UserError
+from ....errors import UserError
 from ...batches import Schema
 from ...values import Cells, Reader
 from ..envelopes import hint_at_envelope
 from ..json import Json
-from ..protocol import Listener, Refusal
+from ..protocol import Listener, Refusal, refusal_of
 from .frames import Frame, shown
 
 if TYPE_CHECKING:
@@ -86,8 +86,7 @@ class Schemed:
         try:
             return list(self._reader.from_table(self._codec.table(payloads), source))
         except UserError as error:
-            reason = "limit" if isinstance(error, LimitError) else "malformed"
-            raise Refusal(reason, str(error)) from None
+            raise refusal_of(error) from None
 
 
 def _isolating(
