@@ -91,7 +91,7 @@ class Category(Column, tag="category"):
             return self.declared
         if cell.text == NESTED or self.declared:
             return cell.text != NESTED
-        timeless = cell.time != cell.time and cell.time_month_first != cell.time_month_first
+        timeless = not cell.is_time()
         return bool(cell.text) and timeless and (self.takes_numbers or cell.number != cell.number)
 
     def reads_rows(self, numbers: Floats, words: Words | None) -> Flags:

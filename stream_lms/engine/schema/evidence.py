@@ -64,7 +64,7 @@ class Evidence:
     def _kind_of(self, field: str, cell: Cell) -> str:
         if not isinstance(cell, Word):
             return "number"
-        if not (isnan(cell.time) and isnan(cell.time_month_first)):
+        if cell.is_time():
             return "time"
         worded = cell.text and self.features.sampled.get(field) == "category"
         return "category" if isnan(cell.number) or worded else "number"

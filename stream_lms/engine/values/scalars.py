@@ -49,6 +49,9 @@ class Word(msgspec.Struct, gc=False):
     time_month_first: float = nan
     only_text: bool = False  # if so, it is solid and has no other reading
 
+    def is_time(self) -> bool:
+        return self.time == self.time or self.time_month_first == self.time_month_first
+
 
 Cell = float | Word  # NaN is missing
 

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, islice, takewhile
-from math import isnan
 
 from ...engine.values import Word
 from ...engine.values.scalars import shared_scalars
@@ -182,7 +181,7 @@ def _with_omitted_cells(
 
 def _is_time(cell: str) -> bool:
     word = shared_scalars((), None).read(cell)
-    timed = isinstance(word, Word) and not (isnan(word.time) and isnan(word.time_month_first))
+    timed = isinstance(word, Word) and word.is_time()
     return timed or DATE_AND_TIME.match(cell) is not None
 
 

@@ -216,7 +216,7 @@ class Columns:
     def _text_kind(self, sample: list[str]) -> str | None:
         """What most of these cells are, so that an odd first one does not decide for them all."""
         words = [word for word in map(self._scalars.read, sample) if isinstance(word, Word)]
-        if 2 * sum(not (isnan(w.time) and isnan(w.time_month_first)) for w in words) > len(sample):
+        if 2 * sum(word.is_time() for word in words) > len(sample):
             return "time"
         flags = sum(cell.lower() in ("true", "false") for cell in sample)
         return "category" if 2 * flags <= len(sample) else None
