@@ -69,5 +69,5 @@ def without_dispatcher(function: Callable[..., float], *arguments: type) -> Call
     """The function compiled for one signature: numba's dispatcher costs more than a row does."""
     kinds = {int: types.int64, float: types.float64, bytes: VECTOR_T}
     with event.install_listener("numba:compile", _Announcer()):
-        compiled = cast(Any, entry(function, nogil=False))
+        compiled = cast(Any, entry(function, in_lanes=True))
         return compiled.compile(tuple(map(kinds.__getitem__, arguments)))  # type: ignore[no-any-return]

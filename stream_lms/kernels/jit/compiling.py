@@ -11,6 +11,7 @@ from llvmlite import binding
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,10 +37,31 @@ class _LinkOnlyLibrary(JITCodeLibrary):  # type: ignore[misc]
         self._final_module = binding.parse_assembly(stub)
 
 
-class _LinkOnlyCompiler(Compiler):  # type: ignore[misc]
-    def compile_extra(self, function: Any) -> Any:
-        self.state.library = _LinkOnlyLibrary(self.state.targetctx.codegen(), function.__qualname__)
-        return super().compile_extra(function)
+class _LanesLibrary(JITCodeLibrary):  # type: ignore[misc]
+    """For code in explicit lanes, whose short loops only lose by being unrolled or vectorised."""
+
+    def _optimize_final_module(self) -> None:
+        tuning = binding.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = False
+        builder = binding.create_pass_builder(self._codegen._tm, tuning)
+        builder.getModulePassManager().run(self._final_module, builder)
+
+
+def _into(library: type[JITCodeLibrary]) -> type[Compiler]:
+    class Pipeline(Compiler):  # type: ignore[misc]
+        def compile_extra(self, function: Any) -> Any:
+            self.state.library = library(self.state.targetctx.codegen(), function.__qualname__)
+            self.state.library.enable_object_caching()
+            return super().compile_extra(function)
+
+    return Pipeline
+
+
+class _Kernel(CPUDispatcher):  # type: ignore[misc]
+    """Compiled once, where numba would compile it again for each constant that it is passed."""
+
+    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
+        return super().get_call_template(tuple(map(numba.types.unliteral, arguments)), keywords)
 
 
 class _LightCache(FunctionCache):  # type: ignore[misc]
@@ -51,20 +73,23 @@ class _LightCache(FunctionCache):  # type: ignore[misc]
             return self._load_overload(signature, context)
 
 
-_INNER = {"no_cpython_wrapper": True, "pipeline_class": _LinkOnlyCompiler, **_FLAGS}
+def _inner(function: F, forceinline: bool) -> F:
+    options = {"nopython": True, "no_cpython_wrapper": True, "_nrt": False, **_FLAGS}
+    options["forceinline"] = forceinline
+    return cast(F, _Kernel(function, {}, options, _into(_LinkOnlyLibrary)))
 
 
 def kernel(function: F) -> F:
     """Compile a function that only other compiled functions call."""
-    return cast(F, numba.njit(**_INNER)(function))
+    return _inner(function, forceinline=False)
 
 
 def inlined(function: F) -> F:
     """A kernel that is copied into its callers: for small ones on every row's path."""
-    return cast(F, numba.njit(forceinline=True, **_INNER)(function))
+    return _inner(function, forceinline=True)
 
 
-def entry(function: F, nogil: bool = True) -> F:
+def entry(function: F, in_lanes: bool = False) -> F:
     """Compile a function that Python calls, and keep the machine code on disk.
 
     numba notices edits to the function's own file only, so the cache is also named after every
@@ -74,7 +99,8 @@ def entry(function: F, nogil: bool = True) -> F:
     sources = sorted({*folder.glob("*.py"), *Path(__file__).parents[1].rglob("*.py")})
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
     function.__qualname__ += "_" + digest.hexdigest()[:12]
-    compiled = numba.njit(nogil=nogil, **_FLAGS)(function)
+    options = {"pipeline_class": _into(_LanesLibrary)} if in_lanes else {"nogil": True}
+    compiled = numba.njit(**options, **_FLAGS)(function)
     try:
         compiled._cache = _LightCache(function)
     except RuntimeError:
