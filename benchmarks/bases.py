@@ -59,7 +59,7 @@ def one_row() -> Iterator[Comparison]:
 
     for ours, name, peer, rows in cases:
         seconds, _ = race(*(lambda t=t, r=rows: loop(t, r) for t in (ours, peer)), rows=len(rows))
-        yield Comparison("basis, one row", type(ours).__name__, f"River {name}", *seconds)
+        yield Comparison("basis, one row", type(ours).__name__, f"River {name}", *seconds, 2)
 
 
 def tables() -> Iterator[Comparison]:
@@ -87,17 +87,17 @@ def tables() -> Iterator[Comparison]:
     for ours, name, peer in cases:
         seconds, (found, expected) = race(lambda b=ours: b.transform_many(X), peer, rows=len(X))
         np.testing.assert_allclose(found, expected.reshape(found.shape), atol=1e-9)
-        yield Comparison("basis, NumPy", type(ours).__name__, name, *seconds)
+        yield Comparison("basis, NumPy", type(ours).__name__, name, *seconds, 2)
     seconds, _ = race(
         lambda: Lags(4).transform_many(frame), lambda: frame.shift(range(5)), rows=len(X)
     )
-    yield Comparison("basis, pandas", "Lags", "pandas shift", *seconds)
+    yield Comparison("basis, pandas", "Lags", "pandas shift", *seconds, 2)
     seconds, _ = race(
         lambda: Indicator().transform_many(cities),
         lambda: OneHotEncoder(sparse_output=False).fit_transform(cities),
         rows=len(X),
     )
-    yield Comparison("basis, pandas", "Indicator", "scikit-learn OneHotEncoder", *seconds)
+    yield Comparison("basis, pandas", "Indicator", "scikit-learn OneHotEncoder", *seconds, 2)
 
 
 def scikit_learn() -> Iterator[Comparison]:
@@ -113,7 +113,7 @@ def scikit_learn() -> Iterator[Comparison]:
             lambda size=size: loop(SGDRegressor(), size),
             rows=len(X),
         )
-        yield Comparison(f"partial_fit, {size:,} rows", "LMSRegressor", "SGDRegressor", *seconds)
+        yield Comparison(f"partial_fit, {size:,} rows", "LMSRegressor", "SGDRegressor", *seconds, 2)
 
 
 def run() -> Iterator[Comparison]:

@@ -10,28 +10,27 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
+from .flights import CATEGORIES, NUMBERS, flights
 from .results import Comparison, Timing
 from .timing import race, stream
 
-ROWS, MIXED_ROWS, FLIGHT_ROWS = 5_000_000, 200_000, 2_000_000
+ROWS, FLIGHT_ROWS, RIVER_ROWS = 5_000_000, 2_600_000, 200_000
 STREAM_LMS = str(Path(sys.executable).with_name("stream-lms"))
+MODELS = {"--model lms": ("--model", "lms"), "default model": ()}
 
-RIVER_ON_MIXED_COLUMNS = """
-import math, sys
-from datetime import datetime
-from river import linear_model, preprocessing, stream
-model = preprocessing.StandardScaler() | linear_model.LinearRegression()
-converters = dict.fromkeys(["y", *(f"x{i}" for i in range(10))], float)
-converters["time"] = datetime.fromisoformat
-for x, y in stream.iter_csv(sys.argv[1], "y", converters=converters):
-    time = x.pop("time")
-    day = (time.hour + time.minute / 60) / 24
-    for name, turn in (("day", day), ("week", (time.weekday() + day) / 7)):
-        x[name + "_sin"], x[name + "_cos"] = math.sin(math.tau * turn), math.cos(math.tau * turn)
-    x[x.pop("site")] = 1.0
+RIVER = """
+import csv, json, sys
+from benchmarks.flights import RiverByHand
+path, model = sys.argv[1], RiverByHand()
+if path.endswith("parquet"):
+    from pyarrow.parquet import ParquetFile
+    rows = (row for batch in ParquetFile(path).iter_batches() for row in batch.to_pylist())
+else:
+    rows = csv.DictReader(open(path)) if path.endswith("csv") else map(json.loads, open(path))
+for x in rows:
+    y = float(x.pop("y"))
     model.predict_one(x)
     model.learn_one(x, y)
 """
@@ -56,62 +55,52 @@ def _table(rows: int) -> pl.DataFrame:
     return pl.DataFrame(X.round(5), schema=[f"x{i}" for i in range(10)]).with_columns(y=y.round(5))
 
 
-def large_file(folder: Path) -> Iterator[Comparison]:
-    table, csv, text = _table(ROWS), folder / "large.csv", folder / "large.vw"
+def _beside_wabbit(
+    folder: Path, what: str, table: pl.DataFrame, fields: list[pl.Expr], targets: tuple[float, ...]
+) -> Iterator[Comparison]:
+    """Vowpal Wabbit reads the same rows in its own format, whose writing is not timed."""
+    csv, text = folder / "large.csv", folder / "large.vw"
     table.write_csv(csv)
-    fields = [pl.format(f"x{i}:{{}}", f"x{i}") for i in range(10)]
     line = pl.concat_str("y", pl.lit("|"), *fields, separator=" ")
     table.select(line).write_csv(text, include_header=False)
     wabbit = _process(sys.executable, "-m", "vowpalwabbit", "--data", text, "--quiet")
-    (lms, default, peer), answers = race(
-        _replay(csv, "--model", "lms"), _replay(csv), wabbit, rows=ROWS, rounds=2
-    )
-    assert all(json.loads(answer)["learned"] == ROWS for answer in answers[:2])
-    interface = "replay, 5M-row CSV, whole process, d=10"
-    yield Comparison(interface, "--model lms", "Vowpal Wabbit", lms, peer, 3)
-    yield Comparison(interface, "default model", "Vowpal Wabbit", default, peer)
+    ours = (_replay(csv, *options) for options in MODELS.values())
+    (*seconds, peer), answers = race(*ours, wabbit, rows=len(table), rounds=2)
+    assert all(json.loads(answer)["learned"] == len(table) for answer in answers[:-1])
+    for model, own, target in zip(MODELS, seconds, targets, strict=True):
+        yield Comparison(f"replay, {what}", model, "Vowpal Wabbit", own, peer, target)
 
 
-def mixed_columns(folder: Path) -> Iterator[Comparison]:
-    sites = np.random.default_rng(0).choice(["north", "south", "east", "west"], MIXED_ROWS)
-    times = np.datetime64("2024-01-01T00:00:00") + 600 * np.arange(MIXED_ROWS)
-    path = folder / "mixed.csv"
-    _table(MIXED_ROWS).with_columns(site=sites, time=times.astype(str)).write_csv(path)
-    river = _process(sys.executable, "-c", RIVER_ON_MIXED_COLUMNS, path)
-    seconds, _ = race(_replay(path, "--model", "lms"), river, rows=MIXED_ROWS, rounds=2)
-    interface = "replay, 200,000 rows with text and time columns, whole process"
-    yield Comparison(interface, "--model lms", "River scaler + regression", *seconds)
+def _valued(names: tuple[str, ...]) -> list[pl.Expr]:
+    return [pl.format(f"{name}:{{}}", name) for name in names]
+
+
+def numeric_rows(folder: Path) -> Iterator[Comparison]:
+    table = _table(ROWS)
+    fields = _valued(tuple(table.columns[:-1]))
+    return _beside_wabbit(folder, "five million numeric rows", table, fields, (2.5, 1.5))
 
 
 def flight_records(folder: Path) -> Iterator[Comparison]:
-    """Two numbers, a time and four categories. Vowpal Wabbit gets the hour and weekday made."""
-    random, rows = np.random.default_rng(0), FLIGHT_ROWS
-    sizes = {"carrier": 16, "origin": 3, "dest": 96, "tailnum": 3600}
-    codes = {name: random.integers(size, size=rows) for name, size in sizes.items()}
-    X, y = stream(rows, 2)
-    y = y + sum(random.normal(size=sizes[name])[code] for name, code in codes.items())
-    table = pl.DataFrame(
-        {
-            "departed": np.datetime64("2013-01-01", "ms") + 30_000 * np.arange(rows),
-            **{
-                name: np.char.add(name[0].upper(), code.astype(str)) for name, code in codes.items()
-            },
-            **{"distance": X[:, 0].round(2), "delay": X[:, 1].round(2), "y": y.round(2)},
-        }
-    )
-    csv, text = folder / "flights.csv", folder / "flights.vw"
-    table.write_csv(csv, datetime_format="%Y-%m-%d %H:%M:%S")
-    numbers = [pl.format(f"{name}:{{}}", name) for name in ("distance", "delay")]
-    clock = pl.col("departed").dt.strftime("hour%H day%u")
-    line = pl.concat_str("y", pl.lit("|"), *numbers, *sizes, clock, separator=" ")
-    table.select(line).write_csv(text, include_header=False)
-    wabbit = _process(sys.executable, "-m", "vowpalwabbit", "--data", text, "--quiet")
-    (lms, default, peer), _ = race(
-        _replay(csv, "--model", "lms"), _replay(csv), wabbit, rows=rows, rounds=2
-    )
-    interface = "replay, 2M flight-like records, whole process"
-    yield Comparison(interface, "--model lms", "Vowpal Wabbit", lms, peer)
-    yield Comparison(interface, "default model", "Vowpal Wabbit", default, peer)
+    """Vowpal Wabbit gets the hour and the weekday ready made."""
+    clock = pl.col("departed").str.to_datetime().dt.strftime("hour%H day%u")
+    fields = [*_valued(NUMBERS), *map(pl.col, CATEGORIES), clock]
+    table = flights(FLIGHT_ROWS)
+    return _beside_wabbit(folder, "2.6 million flight records", table, fields, (2, 1))
+
+
+def file_formats(folder: Path) -> Iterator[Comparison]:
+    table = flights(RIVER_ROWS)
+    for name, suffix, write in (
+        ("CSV", "csv", table.write_csv),
+        ("Parquet", "parquet", table.write_parquet),
+        ("JSON Lines", "jsonl", table.write_ndjson),
+    ):
+        write(path := folder / f"flights.{suffix}")
+        river = _process(sys.executable, "-c", RIVER, path)
+        seconds, _ = race(_replay(path), river, rows=len(table), rounds=2)
+        interface = f"replay, 200,000 flight records, {name}"
+        yield Comparison(interface, "default model", "River, encoded by hand", *seconds, 2)
 
 
 def starting(folder: Path) -> Iterator[Timing]:
@@ -126,5 +115,5 @@ def starting(folder: Path) -> Iterator[Timing]:
 
 def run() -> Iterator[Comparison | Timing]:
     with tempfile.TemporaryDirectory() as folder:
-        for benchmark in (starting, large_file, mixed_columns, flight_records):
+        for benchmark in (starting, numeric_rows, flight_records, file_formats):
             yield from benchmark(Path(folder))

@@ -4,7 +4,6 @@ Ours runs as its command, with exactly-once state, diagnostics and metrics on. I
 the first scrape that shows learning and stops at its summary, so it pays for its last commit.
 """
 
-import importlib.util
 import json
 import re
 import select
@@ -29,11 +28,13 @@ from stream_lms.engine.encoding import arrow_messages, json_messages
 from tests.broker import Broker
 from tests.broker.server import free_ports
 
+from . import flights
 from .results import Comparison, Timing
 
 WIDTH, KEYS, NOISE = 10, 10_000, 0.1
 BLOCK = 100_000  # distinct rows, which a backlog repeats
-JSON_ROWS, ARROW_ROWS, PEER_ROWS = 4_000_000, 20_000_000, 300_000
+JSON_ROWS, ARROW_ROWS, PEER_ROWS = 3_000_000, 15_000_000, 200_000
+LATE_ROWS, LATE = 1_000_000, 1000  # a label comes LATE events after its own
 SCRAPE_SECONDS = 0.25
 GENTLE_RATE, GENTLE_EVENTS = 50, 1000
 PEERS = {"kafka-python": "kafka-python + json + River", "quixstreams": "Quix Streams + River"}
@@ -49,19 +50,37 @@ def table(keyed: bool = False) -> pa.Table:
     return pa.table(columns)
 
 
+def late_labels(rows: int) -> Spans:
+    """Events with ids, and among them their labels."""
+    named = table().take(np.arange(rows) % BLOCK)
+    named = named.append_column("id", pa.array(f"order-{n}" for n in range(rows)))
+    events, labels = (
+        json_messages(named.drop_columns("y")),
+        json_messages(named.select(["id", "y"])),
+    )
+    order = np.argsort(np.append(np.arange(rows), np.arange(rows) + LATE), kind="stable")
+    return Spans.of([*events, *labels]).take(order)
+
+
 @dataclass(frozen=True)
 class Backlog:
     topic: str
     rows: int
+    kind: str  # as `kafka_peers` names it
+
+    @property
+    def worst_rmse(self) -> float:
+        return 2 * (flights.NOISE if self.kind == "flights" else NOISE)
 
 
-def backlog(broker: Broker, block: Spans, rows: float) -> Backlog:
-    topic, repeats = broker.create_topic(), max(round(rows / BLOCK), 1)
+def backlog(broker: Broker, block: Spans, rows: float, kind: str = "numbers") -> Backlog:
+    each = len(block) // 2 if kind == "late" else BLOCK
+    topic, repeats = broker.create_topic(), max(round(rows / each), 1)
     with closing(Sender(clients.producer(Connection(bootstrap=broker.bootstrap)))) as sender:
         for _ in range(repeats):
             sender.send(topic, block)
         sender.flush()
-    return Backlog(topic, repeats * BLOCK)
+    return Backlog(topic, repeats * each, kind)
 
 
 @contextmanager
@@ -100,7 +119,7 @@ def learned_so_far(metrics: str) -> float | None:
 
 
 def time_ours(
-    broker: Broker, work: Backlog, scrapes: list[float], *options: str, rmse: float = 2 * NOISE
+    broker: Broker, work: Backlog, scrapes: list[float], *options: str, rmse: float | None = None
 ) -> float:
     """Seconds a row. Appends the duration of each scrape under load to `scrapes`."""
     with consuming(broker, work.topic, "--until-end", *options) as (process, metrics):
@@ -115,22 +134,20 @@ def time_ours(
                 scrapes.append(time.perf_counter() - asked)
         seconds = time.perf_counter() - started
         summary = json.loads(process.communicate()[0])
-    if summary["learned"] != work.rows or summary["rmse"] > rmse or early == work.rows:
+    is_right = summary["learned"] == work.rows and summary["rmse"] <= (rmse or work.worst_rmse)
+    if not is_right or early == work.rows:
         raise RuntimeError(f"the consumer's answer is wrong, or the backlog too short: {summary}")
     return seconds / (work.rows - early)
 
 
-def time_peers(broker: Broker, work: Backlog, rows: int, writing: bool) -> dict[str, float]:
+def time_peers(broker: Broker, work: Backlog, rows: int, writing: bool = False) -> dict[str, float]:
     seconds = {}
     for peer, title in PEERS.items():
-        if peer == "quixstreams" and importlib.util.find_spec(peer) is None:
-            print("Quix Streams is not installed: leaving it out.", file=sys.stderr)
-            continue
-        arguments = [peer, broker.bootstrap, work.topic, str(rows)]
+        arguments = [peer, work.kind, broker.bootstrap, work.topic, str(rows)]
         arguments += [broker.create_topic()] if writing else []
         command = [sys.executable, "-m", "benchmarks.kafka_peers", *arguments]
         result = json.loads(subprocess.check_output(command))
-        if result["rmse"] > 2 * NOISE:
+        if result["rmse"] > work.worst_rmse:
             raise RuntimeError(f"{title} did not learn: {result}")
         seconds[title] = result["seconds"]
     return seconds
@@ -171,23 +188,34 @@ def run(size: float = 1.0) -> Iterator[Comparison | Timing]:
         plain = backlog(broker, json_messages(table()), size * JSON_ROWS)
         peer_rows, scrapes = round(size * PEER_ROWS), list[float]()
         time_ours(broker, plain, [])  # warms the broker, the page cache and the compiled kernels
-        peers = time_peers(broker, plain, peer_rows, writing=False)
+        peers = time_peers(broker, plain, peer_rows)
 
         def compare(
             interface: str, ours: str, seconds: float, others: dict[str, float], target: float
         ) -> Iterator[Comparison]:
-            for peer, peer_seconds in others.items():
-                yield Comparison(f"consume, {interface}", ours, peer, seconds, peer_seconds, target)
+            for peer, theirs in others.items():
+                wanted = target if peer == PEERS["kafka-python"] else 2
+                yield Comparison(f"consume, {interface}", ours, peer, seconds, theirs, wanted)
 
         seconds = time_ours(broker, plain, scrapes, "--model", "lms")
-        yield from compare("JSON backlog", "--model lms", seconds, peers, 8)
+        yield from compare("ten numbers", "--model lms", seconds, peers, 15)
         seconds = time_ours(broker, plain, scrapes)
-        yield from compare("JSON backlog", "default model", seconds, peers, 5)
+        yield from compare("ten numbers", "default model", seconds, peers, 12)
+
+        records = json_messages(flights.flights(BLOCK).to_arrow())
+        work = backlog(broker, records, size * JSON_ROWS / 2, "flights")
+        seconds, others = time_ours(broker, work, scrapes), time_peers(broker, work, peer_rows)
+        yield from compare("flight records", "default model", seconds, others, 15)
+
+        work = backlog(broker, late_labels(round(size * LATE_ROWS)), 0, "late")
+        seconds = time_ours(broker, work, scrapes, "--id", "id")
+        others = time_peers(broker, work, peer_rows)
+        yield from compare("late labels", "default model", seconds, others, 8)
 
         keyed = backlog(broker, json_messages(table(keyed=True)), size * JSON_ROWS)
         # Each key sees few rows, so the error is mostly that of starting 10,000 times.
         seconds = time_ours(broker, keyed, scrapes, "--model", "lms", "--key", "sensor", rmse=3)
-        yield from compare("JSON backlog", "--model lms, 10,000 keys", seconds, peers, 5)
+        yield from compare("ten numbers", "--model lms, 10,000 keys", seconds, peers, 5)
 
         seconds = time_ours(broker, plain, scrapes, "--output-topic", broker.create_topic())
         writers = time_peers(broker, plain, peer_rows, writing=True)

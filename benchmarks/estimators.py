@@ -19,7 +19,7 @@ import stream_lms
 from stream_lms import L1Regressor, LMSClassifier, LMSRegressor, RLSRegressor
 
 from .results import Comparison, Timing
-from .timing import race, stream
+from .timing import predict_and_learn, race, stream
 
 TARGETED_WIDTHS = (10, 100)
 
@@ -52,14 +52,7 @@ def one_row(width: int) -> Iterator[Comparison]:
     ]
 
     def loop(build: Callable[[], Any]) -> Callable[[], float]:
-        def run() -> float:
-            model = build()
-            for x, target in rows:
-                prediction = model.predict_one(x)
-                model.learn_one(x, target)
-            return float(prediction)
-
-        return run
+        return lambda: predict_and_learn(build(), rows)
 
     def bare() -> Any:  # River's squared-loss gradient carries a factor of 2
         half = _step(width) / 2
@@ -107,7 +100,7 @@ def batches(width: int) -> Iterator[Comparison]:
         return model.coef_
 
     names = [f"x{i:04}" for i in range(width)]
-    cases = [("NumPy", X, len(y), _target(width, 2.5))]
+    cases = [("NumPy", X, len(y), {10: 1.3, 100: 2.5}.get(width))]
     if width in TARGETED_WIDTHS:
         cases += [
             ("NumPy batches of 10", X, 10, None),
@@ -152,20 +145,16 @@ def least_squares(width: int) -> Iterator[Comparison]:
 
 def sparse_rows() -> Iterator[Comparison]:
     words = np.random.default_rng(0).integers(100_000, size=(20_000, 20)).tolist()
-    rows = [{f"word{i}": 1.0 for i in present} for present in words]
-
-    def loop(model: Any) -> None:
-        for x in rows:
-            model.predict_one(x)
-            model.learn_one(x, 1.0)
-
+    rows = [({f"word{i}": 1.0 for i in present}, 1.0) for present in words]
     seconds, _ = race(
-        lambda: loop(LMSRegressor()),
-        lambda: loop(preprocessing.StandardScaler() | linear_model.LinearRegression()),
+        lambda: predict_and_learn(LMSRegressor(), rows),
+        lambda: predict_and_learn(
+            preprocessing.StandardScaler() | linear_model.LinearRegression(), rows
+        ),
         rows=len(rows),
     )
     interface = "predict_one + learn_one, 20 of 100,000 features"
-    yield Comparison(interface, "LMSRegressor()", "River scaler + regression", *seconds)
+    yield Comparison(interface, "LMSRegressor()", "River scaler + regression", *seconds, 3)
 
 
 def classifier() -> Iterator[Comparison]:

@@ -1,7 +1,7 @@
 """The loops that people write today, each run in a process of its own.
 
-`python -m benchmarks.kafka_peers PEER BOOTSTRAP TOPIC ROWS [OUTPUT_TOPIC]` prints the steady-state
-seconds a row, and the RMSE.
+`python -m benchmarks.kafka_peers PEER WORK BOOTSTRAP TOPIC ROWS [OUTPUT_TOPIC]` prints the
+steady-state seconds a row, and the RMSE.
 """
 
 import json
@@ -14,18 +14,23 @@ from typing import Any
 
 from river import linear_model, preprocessing
 
+from .flights import river_pipeline
+
 
 class Learner:
     """River's scaler and regression. The clock starts after a tenth of the rows."""
 
     def __init__(self, rows: int) -> None:
-        self.model = preprocessing.StandardScaler() | linear_model.LinearRegression()
+        self.model: Any = preprocessing.StandardScaler() | linear_model.LinearRegression()
         self.rows, self.warm_up = rows, rows // 10
         self.seen, self.squared_error, self.started = 0, 0.0, math.nan
 
     def step(self, x: dict[str, Any]) -> float:
         y = x.pop("y")
         prediction: float = self.model.predict_one(x)
+        return self.learn(x, y, prediction)
+
+    def learn(self, x: dict[str, Any], y: float, prediction: float) -> float:
         self.model.learn_one(x, y)
         self.squared_error += (y - prediction) ** 2
         self.seen += 1
@@ -37,6 +42,28 @@ class Learner:
         timed = self.seen - self.warm_up
         seconds = (time.perf_counter() - self.started) / timed
         return {"seconds": seconds, "rmse": math.sqrt(self.squared_error / timed)}
+
+
+class FlightLearner(Learner):
+    def __init__(self, rows: int) -> None:
+        super().__init__(rows)
+        self.model = river_pipeline()
+
+
+class LateLearner(Learner):
+    """Events wait in a dict for their labels."""
+
+    def __init__(self, rows: int) -> None:
+        super().__init__(rows)
+        self.waiting: dict[str, tuple[dict[str, Any], float]] = {}
+
+    def step(self, x: dict[str, Any]) -> float:
+        name = x.pop("id")
+        if "y" in x:
+            event, prediction = self.waiting.pop(name)
+            return self.learn(event, x["y"], prediction)
+        self.waiting[name] = x, (prediction := self.model.predict_one(x))
+        return prediction
 
 
 def kafka_python(learner: Learner, bootstrap: str, topic: str, output: str | None) -> Any:
@@ -90,6 +117,7 @@ def quix_streams(learner: Learner, bootstrap: str, topic: str, output: str | Non
 
 
 if __name__ == "__main__":
-    peer, bootstrap, topic, rows, *output = sys.argv[1:]
+    peer, work, bootstrap, topic, rows, *output = sys.argv[1:]
+    learner = {"numbers": Learner, "flights": FlightLearner, "late": LateLearner}[work](int(rows))
     loop = {"kafka-python": kafka_python, "quixstreams": quix_streams}[peer]
-    print(json.dumps(loop(Learner(int(rows)), bootstrap, topic, next(iter(output), None))))
+    print(json.dumps(loop(learner, bootstrap, topic, next(iter(output), None))))

@@ -24,3 +24,11 @@ def race(*runners: Callable[[], Any], rows: int, rounds: int = 5) -> tuple[list[
             answers[at] = runner()
             best[at] = min(best[at], (perf_counter() - start) / rows)
     return best, answers
+
+
+def predict_and_learn(model: Any, rows: list[tuple[Any, float]]) -> float:
+    """Returns the last prediction."""
+    for x, target in rows:
+        prediction = model.predict_one(x)
+        model.learn_one(x, target)
+    return float(prediction)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from itertools import repeat
 from math import hypot
 from typing import Any, NamedTuple
 
@@ -62,6 +63,7 @@ class Plan(NamedTuple):
     kept: list[Hashable]
     names: Sequence[Hashable]
     expand: Callable[[Floats, bool], Floats]
+    blank: dict[Hashable, Any]  # the result's keys: filling in a copy spares growing a dict
 
 
 class NumericBasis(Basis):
@@ -92,15 +94,17 @@ class NumericBasis(Basis):
             chosen = self._chosen(keys)
             replaced = set() if self._keeps_columns else set(chosen)
             kept = [key for key in keys if key not in replaced]
-            plan = self._last_plan = Plan(keys, chosen, kept, *self._prepare(chosen))
+            names, expand = self._prepare(chosen)
+            blank = dict.fromkeys([*kept, *names])
+            plan = self._last_plan = Plan(keys, chosen, kept, names, expand, blank)
         return plan
 
     def _read_one(self, x: Features) -> tuple[Plan, Floats]:
         plan = self._plan(tuple(x))
-        values = [x.get(key, 0.0) for key in plan.chosen]
+        values = [*map(x.get, plan.chosen, repeat(0.0))]
         try:
             if hypot(*values) <= LARGEST:  # all plain numbers, which is quick to tell
-                return plan, np.array([values], np.float64)
+                return plan, np.array(values, np.float64, ndmin=2)
         except (TypeError, OverflowError):
             pass
         return plan, np.array([[*checked(dict(zip(plan.chosen, values, strict=True))).values()]])
@@ -118,8 +122,10 @@ class NumericBasis(Basis):
 
     def transform_one(self, x: Features) -> dict[Any, Any]:
         plan, values = self._read_one(x)
-        features = {key: x[key] for key in plan.kept}
-        features.update(zip(plan.names, plan.expand(values, False).tolist()[0], strict=True))
+        features = plan.blank.copy()
+        for key in plan.kept:
+            features[key] = x[key]
+        features.update(zip(plan.names, plan.expand(values, False).tolist()[0], strict=False))
         return features
 
     def transform_many(self, X: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Mapping
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -85,9 +86,8 @@ class Indicator(Basis):
             self._texts |= {(column, v): self._name(column, v) for v in own if isinstance(v, str)}
 
     def learn_one(self, x: Features) -> None:
-        texts = self._texts
-        for item in x.items():
-            if item not in texts and self._encodes(*item):
+        for item in filterfalse(self._texts.__contains__, x.items()):
+            if self._encodes(*item):
                 return self._learn({c: (v,) for c, v in x.items() if self._encodes(c, v)})
         return None
 

@@ -16,6 +16,7 @@ from .batches import SKIPS, Messages, Outcome, Predictions, Reject, Rows
 from .formats import Decoder
 from .job import MESSAGE_KEY, Job
 from .learner import Batch, Learner
+from .overlap import Decoded
 from .predictor import Predictor
 from .ranking import ranked
 from .state import exports, merging, migration
@@ -116,7 +117,8 @@ class Engine:
     def _learn(
         self, parts: Iterable[Cells], batch: Batch, unread: Sequence[Reject] = ()
     ) -> Outcome:
-        for cells in parts:
+        batch.parts = Decoded(parts)
+        for cells in batch.parts:
             self.learner.learn(cells, batch)
         self._look_for_misspellings()
         rejects = list(batch.rejects())

@@ -14,6 +14,7 @@ from ..estimators.bank import Output
 from ..estimators.keys import LONGEST_KEY
 from .batches import LABELS, Messages, Predictions, Reject, Texts
 from .hints import LEAK_CHECKS, LeakCheck
+from .overlap import Decoded
 from .predictor import Predictor
 from .schema import Faults, View
 from .schema.column import Change
@@ -36,6 +37,7 @@ class Batch:
     new_keys: list[str] = field(default_factory=list)
     # A file that is too wide stops the run; one message that is cannot be allowed to.
     stop_at_width: bool = False
+    parts: Decoded = field(default_factory=Decoded)
 
     def refuse(self, index: int, reason: str, detail: str) -> None:
         self.faults.append((index, reason, detail))
@@ -248,7 +250,8 @@ class Learner:
         X = layout.encode(view, slots, learn=True)
         self.featurizer.fill_lags(X, y, slots, slice(None))
         self._meet(slots, batch)
-        outputs = self.models.run(layout, X, y, w, slots, len(Output))
+        with batch.parts.meanwhile(len(y)) as start:
+            outputs = self.models.run(layout, X, y, w, slots, len(Output), on_start=start)
         if first is not None:
             outputs[:, INTERVAL] = first[:, INTERVAL]
         self._score(X, y, w, outputs, outputs)
@@ -299,9 +302,10 @@ class Learner:
             named = np.column_stack([slots, every_slot * used])  # a label may name another key
             self._meet(named[named > 0], batch)
             slots = every_slot[used]
-        outputs = self.models.run(
-            layout, X_used, y_used, w, slots, len(Output), memos=memos, tickets=tickets[used]
-        )
+        with batch.parts.meanwhile(len(y_used)) as start:
+            outputs = self.models.run(
+                layout, X_used, y_used, w, slots, len(Output), memos, tickets[used], start
+            )
         rows[:, Held.MEMO : join.encoded] = memos
         served[found.events] = outputs[np.cumsum(used)[found.events] - 1, :SERVED]
         if first is not None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..arrays import Floats, Ints
 from ..errors import UserError
+from ..estimators.bank import packed
 from ..estimators.base import LinearModel
 from ..estimators.keys import SHARED, key_text
 from ..kernels.inputs.sparse import FIRST_PLACE
@@ -19,7 +20,7 @@ from .job import Job
 from .schema import Featurizer
 from .schema.column import Cell, number_in
 from .schema.featurizer import Meeting
-from .schema.shortcut import Shortcut, packed
+from .schema.shortcut import Shortcut
 from .state.models import Models
 from .values import Cells, Reader
 
@@ -63,25 +64,23 @@ class Predictor:
         self._shortcut = Shortcut(self.featurizer.layout, self.reader)
         return self._shortcut
 
-    def predict_one(self, x: Row) -> float:
-        shortcut, models = self._shortcut, self.models
+    def _pairs(self, x: Row) -> tuple[int, bytes]:
+        """The slot that answers for a row, and the row as the bank takes it."""
+        shortcut = self._shortcut
         if shortcut.layout is not self.featurizer.layout:
             shortcut = self._fresh_shortcut()
         if found := shortcut.pairs(x):
-            slot = models.keys.serving(self._slot_of(x)) if self._keyed else SHARED
-            return models.bank.run_packed(slot, found[0], nan, 0.0)
-        return models.bank.run_pairs(*self._locate(x), nan, 0.0)
+            return self.models.keys.serving(self._slot_of(x)) if self._keyed else SHARED, found[0]
+        slot, positions, values = self._locate(x)
+        return slot, packed(positions, values)
 
-    def describe_one(self, x: Row, outputs: int) -> Floats:
-        """The first `outputs` for one row."""
-        shortcut, models = self._shortcut, self.models
-        if shortcut.layout is not self.featurizer.layout:
-            shortcut = self._fresh_shortcut()
-        if not (found := shortcut.pairs(x)):
-            return models.bank.describe_pairs(*self._locate(x), outputs)
-        slot, pairs, half = models.keys.serving(self._slot_of(x)), found[0], len(found[0]) // 2
-        positions, values = memoryview(pairs[:half]).cast("q"), memoryview(pairs[half:]).cast("d")
-        return models.bank.describe_pairs(slot, positions, values, outputs)
+    def predict_one(self, x: Row) -> float:
+        slot, pairs = self._pairs(x)
+        return self.models.bank.run_pairs(slot, pairs, nan, 0.0)
+
+    def describe_one(self, x: Row, outputs: int) -> Sequence[float]:
+        """At least the first `outputs` for one row."""
+        return self.models.bank.describe_pairs(*self._pairs(x), outputs)
 
     def _slot_of(self, x: Row) -> int:
         return self.models.keys.slots.get(self.key_of(x) or "", SHARED)
@@ -129,9 +128,9 @@ class Predictor:
             if shortcut.layout is not featurizer.layout or not (found := shortcut.pairs(x)):
                 return self._learn_any(x, key, y, w, met=True)
         if key is None:
-            models.bank.run_packed(SHARED, found[0], y, w)
+            models.bank.run_pairs(SHARED, found[0], y, w)
         else:
-            models.learn_packed(models.slot_for(key), found[0], y, w)
+            models.learn_pairs(models.slot_for(key), found[0], y, w)
         return featurizer.count(1)
 
     def _learn_any(self, x: Row, key: str | None, y: float, w: float, met: bool) -> None:
@@ -147,7 +146,7 @@ class Predictor:
                 owned, _ = layout.sort(cells)
         slot = self.models.slot_for(key)
         positions, values = layout.pairs(owned, self._lags(y, slot), slot, learn=True)
-        self.models.learn_packed(slot, packed(positions, "q") + packed(values, "d"), y, w)
+        self.models.learn_pairs(slot, packed(positions, values), y, w)
         if teaches:
             columns = zip(layout.columns, owned, strict=True)
             featurizer.count(1, [(column, 1) for column, cell in columns if cell is None])

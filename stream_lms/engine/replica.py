@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from math import isnan, log
+from math import isnan
 from typing import Self
 
 from ..errors import UserError
@@ -15,7 +15,6 @@ from .state.checkpoints import Stored
 from .state.exports import opened, saved_job, shards_of
 from .state.models import Note
 from .state.stored import stored_job
-from .state.tally import SUREST
 
 NO_TARGET = "(target)"  # a model saved from Python does not know its target's name
 
@@ -80,7 +79,7 @@ class Replica:
         """The prediction and its bounds. Raises `UserError` for a row that cannot be predicted."""
         predictor, row = self._serving(row, message_key)
         outputs = predictor.describe_one(row, Output.UPPER + 1)
-        prediction, lower, upper = outputs.tolist()[: Output.UPPER + 1]
+        prediction, lower, upper = outputs
         return prediction, lower, upper
 
     def shares(self, row: Row, message_key: str | None = None) -> dict[str, float]:
@@ -94,10 +93,6 @@ class Replica:
         weights = model.weights_of(list(known))
         shares = {str(n): v * w for (n, v), w in zip(known.items(), weights, strict=True)}
         shares |= {name: v * w for name, v, w in model.terms_of(features, self.job.target) if v}
-        prediction = predictor.predict_one(row)
-        if deviance := predictor.models.deviance:
-            against = 1.0 - prediction if deviance == "log_loss" else 1.0
-            prediction = log(max(prediction, SUREST) / max(against, SUREST))
         own = shares.pop("intercept", None)
         shares |= {} if own is None else {"'intercept": own}  # a field of that name
-        return shares | {"intercept": prediction - sum(shares.values())}
+        return shares | {"intercept": model._linear_one(features) - sum(shares.values())}

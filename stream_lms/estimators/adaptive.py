@@ -8,6 +8,7 @@ from ..arrays import Floats
 from ..errors import UserError
 from ..kernels.core import Rule
 from ..kernels.rules.ensemble import WIDEST
+from ..kernels.rules.terms import Terms
 from .base import Features, LinearModel
 from .parameters import within
 
@@ -107,7 +108,7 @@ class AdaptiveRegressor(LinearModel, base.Regressor):
 
     @property
     def _has_terms(self) -> bool:
-        return bool(self.bank.field("Terms.share")[self.slot])
+        return bool(self.bank.section(Terms, self.slot).share)
 
     def _weighted_terms(self, target: str) -> list[tuple[str, float]]:
         if not self._has_terms:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from importlib import import_module
+from itertools import filterfalse, repeat
 from math import isnan, log, log1p, nan
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from .. import snapshots
 from ..arrays import Floats
 from ..errors import SnapshotError, UserError
 from ..kernels.core import LARGEST, Core
-from ..kernels.inputs.sparse import FIRST_PLACE
+from ..kernels.inputs.sparse import FIRST_PLACE, Overlap
 from ..kernels.loop import DENSE
 from ..kernels.monitoring.intervals import interval_settings
 from ..kernels.rules.losses import Loss
@@ -112,10 +113,13 @@ class LinearModel(Explorable, Uncertainty, base.Estimator):
         target, weight = number(y, "the target"), number(w, "the weight w")
         if not weight >= 0.0:  # spares an ordinary row the NumPy call
             check_weights(weight)
-        if weight and not isnan(target) and not x.keys() <= self.bank.positions.keys():
-            self.bank.run_row(self.slot, x, target, 0.0)  # a bad row must not grow the model
+        bank = self.bank
+        pairs, are_known = bank.pairs_of(x)
+        if not are_known and weight and not isnan(target):
+            bank.check_targets(target)  # a bad row must not grow the model
             self._meet(x)
-        self.bank.run_row(self.slot, x, target, weight)
+            pairs, _ = bank.pairs_of(x)
+        bank.run_pairs(self.slot, pairs, target, weight)
         if isnan(target):
             self._core.unlabelled += 1
 
@@ -164,8 +168,8 @@ class LinearModel(Explorable, Uncertainty, base.Estimator):
         table = Table(X)
         return table.series(self._outputs_many(table, y, w, 1)[:, 0])
 
-    def _outputs_one(self, x: Features, outputs: int) -> Floats:
-        return self.bank.describe_row(self.slot, x, outputs)
+    def _outputs_one(self, x: Features, outputs: int) -> Sequence[float]:
+        return self.bank.describe_pairs(self.slot, self.bank.pairs_of(x)[0], outputs)
 
     def _outputs_many(
         self, table: Table, y: Any, w: Any, outputs: int, slots: Any = None
@@ -206,7 +210,7 @@ class LinearModel(Explorable, Uncertainty, base.Estimator):
 
     def _meet(self, names: Iterable[Hashable]) -> None:
         if not self.frozen:
-            self.bank.add_features(canonical(k for k in names if k not in self.bank.positions))
+            self.bank.add_features(canonical(filterfalse(self.bank.positions.__contains__, names)))
 
     @property
     def _core(self) -> Any:
@@ -220,7 +224,7 @@ class LinearModel(Explorable, Uncertainty, base.Estimator):
         fitted = self._fitted()
         if "Overlap.weights" not in self.bank.layout:
             return fitted
-        return fitted + self.bank.field("Overlap.weights")[self.slot, : len(fitted)]
+        return fitted + self.bank.section(Overlap, self.slot).weights[: len(fitted)]
 
     def _rest_multiple(self) -> float:
         """How much of the rest's weights reaches the prediction."""
@@ -230,7 +234,7 @@ class LinearModel(Explorable, Uncertainty, base.Estimator):
         self, names: Iterable[Hashable], block: Floats, rest: str, multiple: float = 1.0
     ) -> list[float]:
         """Each feature's entry in a vector over the block or in a field of the rest, or 0."""
-        positions = np.array([self.bank.positions.get(name, -1) for name in names], np.int64)
+        positions = np.fromiter(map(self.bank.positions.get, names, repeat(-1)), np.int64)
         found, is_sparse = np.zeros(len(positions)), positions >= FIRST_PLACE
         is_dense = (positions >= 0) & ~is_sparse
         found[is_dense] = block[positions[is_dense] + 1]
@@ -247,8 +251,10 @@ class LinearModel(Explorable, Uncertainty, base.Estimator):
     @property
     def weights(self) -> dict[Any, float]:
         """Each feature's weight, in the caller's units."""
-        names = self.bank.names
-        return dict(zip(names, self.weights_of(names), strict=True))
+        weights = dict(zip(self.bank.block, self._coefficients().tolist()[1:], strict=True))
+        if rest := self.bank.names[len(weights) :]:
+            weights.update(zip(rest, self.weights_of(rest), strict=True))
+        return weights
 
     @property
     def effects(self) -> dict[Any, float]:
@@ -288,7 +294,7 @@ class LinearModel(Explorable, Uncertainty, base.Estimator):
 
     @property
     def frozen(self) -> bool:
-        return bool(self._core.frozen)
+        return bool(self.bank.memory.rows.item(self.slot, self.bank.layout["Core.frozen"][0]))
 
     def freeze(self) -> None:
         """Ignore rows to learn until `unfreeze`."""

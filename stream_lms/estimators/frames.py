@@ -13,6 +13,8 @@ from ..arrays import Flags, Floats, Ints
 from ..errors import UserError
 from ..kernels.core import LARGEST
 
+_TEXT = (str, bytes)
+
 
 def canonical(names: Iterable[Hashable]) -> list[Hashable]:
     """An order that does not depend on the one given: numbers, then strings, then the rest."""
@@ -22,13 +24,14 @@ def canonical(names: Iterable[Hashable]) -> list[Hashable]:
             return 1, name
         return (0, name) if isinstance(name, Real) else (2, repr(name))
 
-    return sorted(names, key=rank)
+    listed: list[Any] = list(names)
+    return sorted(listed, key=None if {*map(type, listed)} == {str} else rank)
 
 
 def number(value: Any, role: str, name: Hashable = None) -> float:
     """A finite float, or NaN for a missing value. `role` and `name` go into the error."""
     try:
-        if not isinstance(value, str | bytes) and not abs(result := float(value)) > LARGEST:
+        if not isinstance(value, _TEXT) and not abs(result := float(value)) > LARGEST:
             return result
     except (TypeError, ValueError, OverflowError):
         if value is None or type(value).__name__ == "NAType":

@@ -166,7 +166,10 @@ class KeyedRegressor(Routing):
 
     def __getitem__(self, key: Any) -> LinearModel:
         """A key's model, live: its `weights`, `intercept`, `diagnostics` and the rest."""
-        return self._shared.at(self._keys.slots[key_text(key) or ""])
+        return self._shared.at(self._slot_of(key))
+
+    def _slot_of(self, key: Any) -> int:
+        return self._keys.slots[key_text(key) or ""]
 
     def __contains__(self, key: Any) -> bool:
         return (key_text(key) or "") in self._keys.slots
@@ -187,7 +190,7 @@ class KeyedRegressor(Routing):
         count, read, pack, drive, shared, _memory = keys.bank.shortcut
         if len(x) == count + 1 and type(x) is dict:
             try:
-                slot = keys.serving(keys.slots[key_text(x[self.key]) or ""])
+                slot = keys.serving(keys.slots.get(key := x[self.key]) or self._slot_of(key))
                 prediction: float = drive(shared, slot, DENSE, pack(*read(x)), nan, 0.0)
                 if prediction == prediction:
                     return prediction
@@ -201,7 +204,7 @@ class KeyedRegressor(Routing):
         count, read, pack, drive, shared, _memory = keys.bank.shortcut
         if len(x) == count + 1 and type(x) is dict:
             try:
-                slot, row = keys.slots[key_text(x[self.key]) or ""], pack(*read(x))
+                slot, row = keys.slots.get(key := x[self.key]) or self._slot_of(key), pack(*read(x))
                 if y - y == 0.0 < w and (own := drive(shared, slot, DENSE, row, y, +w)) == own:
                     if keys.borrowing:
                         keys.compare(slot, own, drive(shared, SHARED, DENSE, row, y, +w), float(y))

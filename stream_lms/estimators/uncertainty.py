@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..arrays import Floats
@@ -23,7 +23,7 @@ class Uncertainty:
     bank: Bank
     slot: int
 
-    def _outputs_one(self, x: Mapping[Any, Any], outputs: int) -> Floats:
+    def _outputs_one(self, x: Mapping[Any, Any], outputs: int) -> Sequence[float]:
         raise NotImplementedError
 
     def _outputs_many(self, table: Table, y: Any, w: Any, outputs: int) -> Floats:
@@ -40,7 +40,7 @@ class Uncertainty:
         """The target's distribution, if the noise is Gaussian. With no error seen, σ is 1."""
         import river.proba  # here, because it brings in SciPy
 
-        outputs = self._outputs_one(x, len(Output)).tolist()
+        outputs = self._outputs_one(x, len(Output))
         mean, variance = outputs[Output.PREDICTION], outputs[Output.VARIANCE]
         return river.proba.Gaussian._from_state(1, mean, variance or 1.0, ddof=0)
 
@@ -48,7 +48,7 @@ class Uncertainty:
         """Where the target will be, `confidence` of the time, whatever the noise's shape."""
         import river.conf
 
-        _, lower, upper = self._outputs_one(x, Output.UPPER + 1).tolist()
+        _, lower, upper = self._outputs_one(x, 3)
         return river.conf.Interval(lower, upper)
 
     def predict_interval_many(self, X: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, runtime_checkable
 
 from .. import snapshots
@@ -54,7 +55,7 @@ def read_batches(
     if isinstance(path, Frame):
         from .columnar import read_frame
 
-        frame = typed_rows(read_frame(path, FRAME, columns), columns)
+        frame = _ahead(typed_rows(read_frame(path, FRAME, columns), columns))
         yield from frame if options.keep_order else oldest_first(frame, FRAME, job)
         return
     with open_input(path) as source:
@@ -78,8 +79,18 @@ def _reader(source: Input, columns: Columns) -> Iterator[Rows | Messages]:
     if head.startswith(b"PAR1\x15"):
         from .columnar import read_parquet
 
-        return typed_rows(read_parquet(source, columns), columns)
+        return _ahead(typed_rows(read_parquet(source, columns), columns))
     named_json = re.search(r"\.(jsonl?|ndjson)(\.gz)?$", source.name, re.IGNORECASE)
     if named_json or re.match(r'\ufeff?[\s\[]*\{\s*["}]', head.decode(encoding, "replace")):
-        return read_json_lines(source, encoding)
-    return typed_rows(read_delimited(source, columns), columns)
+        lines = read_json_lines(source, encoding)
+        return _ahead(lines) if source.size else lines  # a live pipe would keep the thread waiting
+    return _ahead(typed_rows(read_delimited(source, columns), columns))
+
+
+def _ahead(batches: Iterator[Rows | Messages]) -> Iterator[Rows | Messages]:
+    """Reading, unzipping and Arrow release the GIL, so the next batch is made beside learning."""
+    with ThreadPoolExecutor(1, "read") as pool:
+        coming = pool.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield batch

@@ -31,7 +31,8 @@ def harmonics(values: Floats, period: float, out: Floats) -> None:
     """sin(2πhx/period) and cos(2πhx/period) for h = 1, 2, ..., by angle addition."""
     for row in range(len(values)):
         # fmod is exact, so a Unix time keeps all the digits of its phase.
-        angle = np.fmod(values[row], period) * (2 * math.pi / period)
+        value = values[row]
+        angle = (value if abs(value) < period else np.fmod(value, period)) * (2 * math.pi / period)
         sin, cos = math.sin(angle), math.cos(angle)
         sin_h, cos_h = sin, cos
         for column in range(0, out.shape[1], 2):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
@@ -30,9 +29,9 @@ class Arrangement:
     shared_size: int  # with the scratch space
 
 
-def capacity(entries: int) -> int:
-    """The padded length of a vector. It grows by steps, so that growth costs linear time."""
-    step = max(LANES, 1 << max(entries.bit_length() - 4, 0))
+def capacity(entries: int, steps: int = 8) -> int:
+    """The padded length of a vector. It doubles in so many steps, so growth costs linear time."""
+    step = max(LANES, (1 << entries.bit_length()) // (2 * steps))
     return -(-entries // step) * step
 
 
@@ -110,12 +109,12 @@ def rearrange(rows: Floats, old: Layout, into: Floats, new: Layout) -> None:
 class Fields:
     """One section of one slot, for Python: floats, and NumPy views that can be written."""
 
-    def __init__(self, view: Callable[[str], Floats], title: str) -> None:
-        self.__dict__.update(_view=view, _title=title)
+    def __init__(self, slot: Floats, layout: Layout, title: str) -> None:
+        self.__dict__.update(_slot=slot, _layout=layout, _prefix=title + ".")
 
     def __getattr__(self, name: str) -> Any:
-        value = self._view(f"{self._title}.{name}")[0]
-        return value if value.ndim else float(value)
+        at, shape = self._layout[self._prefix + name]
+        return self._slot[at : at + prod(shape)].reshape(shape) if shape else self._slot.item(at)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self._view(f"{self._title}.{name}")[0] = value
+        field_view(self._slot, self._layout, self._prefix + name)[...] = value

@@ -175,14 +175,15 @@ def _stage_row(model: Model, request: Vector, row: Vector, i: int) -> bool:
 @kernel
 def _stage(model: Model, positions: Vector, values: Vector, stride: int, count: int) -> bool:
     """Put each value in its place. False for one that is too large, even of an unknown feature."""
-    staged, is_fine = staging_of(model).values, True
+    staged, size, is_fine = staging_of(model).values, int(present_of(model).size[0]), True
     for i in range(count):
         position, value = integer(positions, i), values[i * stride]
         is_fine &= not abs(value) > LARGEST
         if 0 <= position < model.width - 1:
             staged[position] = value
         elif position >= FIRST_PLACE:
-            list_present(model, position - FIRST_PLACE, value)
+            size = list_present(model, size, position - FIRST_PLACE, value)
+    present_of(model).size[0] = size
     return is_fine
 
 

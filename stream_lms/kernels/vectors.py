@@ -46,9 +46,10 @@ def dot(first: Vector, second: Vector, width: int) -> float:
 
 @inlined
 def multiply(vector: Vector, matrix: Matrix, into: Vector, width: int) -> None:
-    """`into = vectorᵀ·matrix`."""
-    for j in blocks(width):
-        products = lanes(0.0)
-        for i in range(width):
-            products += vector[i] * matrix[i][j]
-        into[j] = products
+    """`into = vectorᵀ·matrix`, four rows at a time, so that no sum waits on a long chain."""
+    fill(into, 0.0, width)
+    for i in range(0, width, 4):
+        a, b, c, d = vector[i], vector[i + 1], vector[i + 2], vector[i + 3]
+        for j in blocks(width):
+            half = into[j] + a * matrix[i][j] + b * matrix[i + 1][j]
+            into[j] = half + c * matrix[i + 2][j] + d * matrix[i + 3][j]

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from stream_lms import AdaptiveRegressor, KeyedRegressor, LMSRegressor, RLSRegressor
 from stream_lms.errors import SnapshotError
+from stream_lms.estimators.bank import packed
 from stream_lms.estimators.base import restore
 from stream_lms.snapshots import Snapshot
 from tests.estimators.streams import base_stream, dicts, every_kind, make, state_of
@@ -53,9 +54,11 @@ def test_an_index_or_shape_out_of_range_is_refused(arguments):
 def test_a_position_or_slot_that_does_not_exist_touches_nothing():
     model = trained("LMSRegressor")
     expected = model.predict_one({})
-    assert model.bank.run_pairs(0, [4, 1024, 10**12, -7], [1.0] * 4, np.nan, 0.0) == expected
+    assert (
+        model.bank.run_pairs(0, packed([4, 1024, 10**12, -7], [1.0] * 4), np.nan, 0.0) == expected
+    )
     with pytest.raises(FloatingPointError):
-        model.bank.run_pairs(10**6, [0], [1.0], 1.0, 1.0)
+        model.bank.run_pairs(10**6, packed([0], [1.0]), 1.0, 1.0)
 
 
 @every_kind

@@ -111,7 +111,7 @@ class Moulder:
     def _widened(self, shape: Shape, value: Any, path: str, depth: int) -> Shape:
         """The shape that also fits this value."""
         reader = self._reader
-        if depth and (not reader.entered(path) or reader.kind(path) == "left out"):
+        if depth and not reader.entered(path):
             return Any
         prefix = path + "." if depth else ""
         if isinstance(value, dict | list):

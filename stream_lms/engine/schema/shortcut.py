@@ -18,7 +18,7 @@ from .featurizer import Meeting
 from .layout import Layout
 from .times import WIDTH, Time
 
-Found = tuple[bytes, list[Meeting]]  # what `Bank.run_packed` takes, and the cells that are news
+Found = tuple[bytes, list[Meeting]]  # what `Bank.run_pairs` takes, and the cells that are news
 Memory = dict[Any, Any]
 MOST_REMEMBERED = 2**17  # for each field
 DATE = len("2024-01-31")
@@ -26,7 +26,7 @@ _UNUSUAL = (KeyError, TypeError, ValueError, OverflowError)
 _POSITION, _ONE = struct.Struct("q").pack, struct.pack("d", 1.0)
 
 
-def packed(numbers: Sequence[float], kind: str) -> bytes:
+def _bytes(numbers: Sequence[float], kind: str) -> bytes:
     return struct.pack(f"{len(numbers)}{kind}", *numbers)
 
 
@@ -55,7 +55,7 @@ class Shortcut:
             else:
                 continue
             fields.append(column.field)
-        self._positions = packed(positions, "q")
+        self._positions = _bytes(positions, "q")
         # Bases change with each row, and a field of two kinds always has a gap.
         is_open = fields and len(layout.by_field) == len(layout.columns) and not reader.job.basis
         # Two names or more give a tuple, and no row has the other name.
@@ -109,7 +109,7 @@ class Shortcut:
     ) -> bytes:
         """In ISO 8601 the date alone gives the weekly cycle, and the rest the daily one."""
         cell = self._cell(column, value)
-        cycles = packed(column.values_of(cell, 0, False), "d")
+        cycles = _bytes(column.values_of(cell, 0, False), "d")
         if column.meet(cell):
             news.append((column.field, column, cell))
         elif self._is_iso(value):
@@ -132,7 +132,7 @@ class Shortcut:
         if dense:
             values = column.values_of(cell, 0, False)
             places = [position for position, value in zip(dense, values, strict=True) if value]
-            pair = packed(places, "q") + pair[0], packed([*filter(None, values)], "d") + pair[1]
+            pair = _bytes(places, "q") + pair[0], _bytes([*filter(None, values)], "d") + pair[1]
         if place == UNKNOWN:
             news.append((column.field, column, cell))
         elif not isinstance(value, date):

@@ -96,9 +96,10 @@ class Time(Column, tag="time"):
             return np.full(len(cells.own), nan), np.full(len(cells.own), NO_WEEKDAY)
         one, other = self._readings(cells.words)
         time = np.where(cells.own, np.fmax(one, other), nan)
-        days, seconds = np.divmod(time, DAY)
+        days = np.floor(np.floor(time) / DAY)  # as exact as `divmod`, and several times as fast
+        weekdays = days + 3 - 7 * np.floor((days + 3) / 7)
         sure = cells.own & ~(np.abs(one - other) > 0)
-        return seconds, np.where(sure, (days + 3) % 7, NO_WEEKDAY).astype(np.int64)
+        return time - DAY * days, np.where(sure, weekdays, NO_WEEKDAY).astype(np.int64)
 
     def values_of(self, cell: Cell | None, slot: int, learn: bool) -> list[float]:
         if cell is None:
@@ -111,7 +112,7 @@ class Time(Column, tag="time"):
         if self.day:
             out[:WIDTH] = _waves(seconds, DAY).T
         if self.week:
-            out[-WIDTH:] = _weekdays().T[:, weekdays]
+            _weekdays().T.take(weekdays, 1, out[-WIDTH:], "clip")
 
     def _is_news(self, second: Any, weekday: Any, one: Any, other: Any) -> Any:
         """For one row or for many."""

@@ -124,8 +124,8 @@ class Checkpoints:
         learner = Learner(stored.predictor(job))
         learner.tally, join = stored_as(Tally, totals["tally"]), learner.join
         learner.notices.said = dict.fromkeys(totals["said"])
-        join.outcomes, join.has_waited = totals["join"], totals["has_waited"]
-        join.inherited = totals["inherited"]
+        join.outcomes |= totals["join"]
+        join.has_waited, join.inherited = totals["has_waited"], totals["inherited"]
         waiting = join.journal.replay(stored.pages, pages, totals["seals"][1])
         if stored.is_format_1:
             format1.restore_waiting(join, waiting, settings)

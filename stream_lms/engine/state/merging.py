@@ -17,7 +17,7 @@ from ..schema import Column
 from ..schema.categories import Category
 from ..schema.times import Time
 from .exports import export, joined_shards, opened, shards_of, waiting_of, with_waiting
-from .joining import EVENT, JOINED
+from .matching import EVENT, JOINED
 from .models import Note
 from .stored import stored_job
 

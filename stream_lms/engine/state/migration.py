@@ -126,7 +126,7 @@ def _carry_over(old: Learner, new: Learner, same_model: bool, waiting: bool) -> 
     new.tally, new.notices.said = copy.deepcopy(old.tally), old.notices.said | new.notices.said
     if new.models.deviance != old.models.deviance:
         raise UserError("A model cannot change what its --loss predicts: that is another model.")
-    new.join.outcomes = dict(old.join.outcomes)
+    new.join.outcomes |= old.join.outcomes
     if waiting:
         new.join.absorb(old.join.export(), new.featurizer.layout, same_model)
     before, models = old.models, new.models

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from enum import IntEnum
 from math import inf
 from typing import TYPE_CHECKING, Any
@@ -159,6 +159,7 @@ class Models:
         outputs: int,
         memos: Floats | None = None,
         tickets: Ints | None = None,
+        on_start: Callable[[], None] = lambda: None,
     ) -> Floats:
         """Predict encoded rows, and learn them unless `y` is None."""
         X, lit = rows[:, : len(layout.names)], rows[:, len(layout.names) :]
@@ -168,7 +169,8 @@ class Models:
             sparse = starts, lit.astype(np.int64, order="C").ravel(), np.ones(lit.size)
 
         def run(slots: Ints | None, memos: Floats | None) -> Floats:
-            return self.bank.run(X, y, w, slots, outputs, layout.names, sparse, memos, tickets)
+            names = layout.names
+            return self.bank.run(X, y, w, slots, outputs, names, sparse, memos, tickets, on_start)
 
         if y is not None:
             self.journal.touch(np.array([SHARED]) if slots is None else np.append(slots, SHARED))
@@ -176,10 +178,10 @@ class Models:
             run(None, memos) if slots is None else self.keys.run(run, y, w, slots, memos, tickets)
         )
 
-    def learn_packed(self, slot: int, pairs: bytes, y: float, w: float) -> None:
-        own = self.bank.run_packed(slot, pairs, y, w)
+    def learn_pairs(self, slot: int, pairs: bytes, y: float, w: float) -> None:
+        own = self.bank.run_pairs(slot, pairs, y, w)
         if slot and self.keys.borrowing and w and y == y:
-            self.keys.compare(slot, own, self.bank.run_packed(SHARED, pairs, y, w), y)
+            self.keys.compare(slot, own, self.bank.run_pairs(SHARED, pairs, y, w), y)
 
     def times(self, timestamps: Ints, commit: bool) -> tuple[Ints, Ints]:
         """See `idleness.advance`."""

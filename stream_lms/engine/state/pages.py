@@ -20,13 +20,13 @@ SPARE_PAGES = 32
 LIST_ITEMS = 4096
 
 
-def grown(array: np.ndarray, rows: int, fill: float = 0) -> np.ndarray:
+def grown(array: np.ndarray, rows: int, fill: Any = 0) -> np.ndarray:
     """The array with at least this many rows, at an amortised constant cost for each."""
     if rows <= len(array):
         return array
     larger = np.zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
-    if fill:
+    if fill != 0:
         larger[len(array) :] = fill
     return larger
 

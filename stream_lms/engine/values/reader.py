@@ -170,7 +170,7 @@ class Reader:
     ) -> Cells:
         """Each column is a list of scalars or an Arrow array; `plain` are numbers already."""
         names = list(plain[0]) if plain else []
-        read = [n for n in columns if n not in self.text_fields and self.kind(n) != "left out"]
+        read = [n for n in columns if n not in self.text_fields]
         numbers = np.empty((len(names) + len(read), len(source)))
         if plain:
             numbers[: len(names)] = plain[1]

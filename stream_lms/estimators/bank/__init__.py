@@ -2,5 +2,6 @@
 
 from ...kernels.prediction import Output
 from .bank import Bank, hashable
+from .calls import packed
 
-__all__ = ["Bank", "Output", "hashable"]
+__all__ = ["Bank", "Output", "hashable", "packed"]

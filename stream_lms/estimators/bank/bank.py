@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from heapq import heappop, heappush
+from itertools import count, filterfalse
 from typing import Any
 
 import numpy as np
@@ -52,11 +53,16 @@ class Bank(Caller):
     @property
     def names(self) -> list[Hashable]:
         """Every feature: the block's, then the rest's."""
-        free = set(self._free)
+        if not (free := set(self._free)):
+            return self.block + self.rest
         return self.block + [name for place, name in enumerate(self.rest) if place not in free]
 
+    @property
+    def _widest(self) -> int:
+        return int(self.settings["widest"])
+
     def _arranged(self, block: int, places: int) -> Any:
-        return arrange(tuple(self.settings.items()), capacity(block + 1), capacity(places))
+        return arrange(tuple(self.settings.items()), capacity(block + 1), capacity(places, 4))
 
     def _hold(self, rows: Floats) -> None:
         self._use(Memory(rows, self._arranged(len(self.block), len(self.rest)), self.block))
@@ -74,7 +80,7 @@ class Bank(Caller):
         self._hold(rows)
 
     def _widths_after(self, dense: int, sparse: int) -> tuple[int, int]:
-        joining = min(dense, max(int(self.settings["widest"]) - len(self.block), 0))
+        joining = min(dense, max(self._widest - len(self.block), 0))
         places = max(dense - joining + sparse - len(self._free), 0)
         return len(self.block) + joining, len(self.rest) + places
 
@@ -86,29 +92,33 @@ class Bank(Caller):
         self, names: Iterable[Hashable], missing: bool = False, sparse: bool = False
     ) -> None:
         """Append features that were 0 in every row so far, or `missing` from them."""
-        new = [name for name in dict.fromkeys(names) if name not in self.positions]
+        new = [*filterfalse(self.positions.__contains__, dict.fromkeys(names))]
         # Least squares is limited by its block; sparse features cost it no more than other rules.
-        count = len(self.block if self.remedy else self.positions) + len(new)
-        if new and count > self.max_features and not (sparse and self.remedy):
+        total = len(self.block if self.remedy else self.positions) + len(new)
+        if new and total > self.max_features and not (sparse and self.remedy):
             raise LimitError(
-                f"{count:,} features are more than "
+                f"{total:,} features are more than "
                 f"max_features={self.max_features:,}: raise it{self.remedy}"
             )
         before = len(self.block)
-        after = before if sparse else self._widths_after(len(new), 0)[0]
+        after = before if sparse else max(min(before + len(new), self._widest), before)
         if after > before:
             self._check_ring(after)
             self.positions.update(zip(new, range(before, after), strict=False))
             self.block = self.block + new[: after - before]
-        for name in new[after - before :]:
-            place = heappop(self._free) if self._free else len(self.rest)
-            self.rest[place : place + 1], self.positions[name] = [name], FIRST_PLACE + place
+        joining, places = new[after - before :], len(self.rest)
+        reused = min(len(self._free), len(joining))
+        for name in joining[:reused]:
+            place = heappop(self._free)
+            self.rest[place], self.positions[name] = name, FIRST_PLACE + place
+        self.rest += joining[reused:]
+        self.positions.update(zip(joining[reused:], count(FIRST_PLACE + places)))
         if after > before or len(self.rest) > self.memory.places:
             self._make_room()
         if missing and after > before:
             self.field("Gaps.count")[:, before + 1 : after + 1] = self.field("Core.age")[:, None]
             self.field("Gaps.awaited")[:] = self.field("Core.age") > 0
-        self._columns = None
+        self._forget_names()
 
     def _check_ring(self, block: int) -> None:
         ring = self._arranged(block, 0).layout.get(RING)
@@ -135,7 +145,7 @@ class Bank(Caller):
             self.rest[place] = None
             heappush(self._free, place)
         clear_places(self.state, self.layout, places)
-        self._columns = None
+        self._forget_names()
 
     def take(self, other: Bank, theirs: Ints | slice, ours: Ints | slice) -> None:
         """Copy models from a bank of the same kind, matching features by name."""
@@ -149,15 +159,15 @@ class Bank(Caller):
             drop_terms(into, self.layout)
         self.state[ours] = into
 
-    def add_slots(self, count: int) -> None:
-        if self.slots + count > len(self.memory.rows):
-            needed, size = self.slots + count, self.state.shape[1]
+    def add_slots(self, more: int) -> None:
+        if self.slots + more > len(self.memory.rows):
+            needed, size = self.slots + more, self.state.shape[1]
             # Untouched zeros take no memory, whereas a late move would hold the state twice.
             room = max(2 * needed, min(32 * needed, _RESERVE // size))
             rows = aligned_zeros(room * size).reshape(room, size)
             rows[: self.slots] = self.state
             self._hold(rows)
-        self.slots += count
+        self.slots += more
 
     def clear(self, slots: Ints | Sequence[int] | int) -> None:
         self.state[slots] = 0.0
@@ -188,7 +198,7 @@ class Bank(Caller):
 
     def section(self, declaration: type, slot: int) -> Any:
         """One slot's fields of a kernel section. Arrays keep their padding."""
-        return Fields(lambda key: self.field(key)[slot : slot + 1], declaration.__name__)
+        return Fields(self.memory.rows[slot], self.layout, declaration.__name__)
 
     def describe(self) -> dict[str, Any]:
         """The features and their positions, as `fill` takes them."""
@@ -201,7 +211,7 @@ class Bank(Caller):
     def fill(self, meta: Mapping[str, Any], state: Floats) -> None:
         """Make a new bank hold stored features and slots."""
         names = [hashable(name) for name in meta["names"]]
-        width = meta.get("block", int(self.settings["widest"]))
+        width = meta.get("block", self._widest)
         self.block, self.rest, self._free = (
             names[:width],
             names[width:],

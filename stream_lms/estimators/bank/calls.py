@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from array import array
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import repeat
-from math import isnan, nan
+from math import hypot, isnan, nan
 from operator import itemgetter
 from typing import Any
 
@@ -35,8 +37,18 @@ def aligned_zeros(size: int) -> Floats:
     return spare[start : start + size]
 
 
-def _address(array: Any) -> int:
-    return 0 if array is None else int(array.ctypes.data)
+def packed(positions: Sequence[int], values: Iterable[float]) -> bytes:
+    """One row as the driver takes it: the positions of some features, and then their values."""
+    return _packer(len(positions), "q")(*positions) + _packer(len(positions), "d")(*values)
+
+
+@lru_cache(maxsize=1024)
+def _packer(count: int, kind: str) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}{kind}").pack
+
+
+def _address(floats: Any) -> int:
+    return 0 if floats is None else int(floats.ctypes.data)
 
 
 class Memory:
@@ -81,9 +93,12 @@ class Caller:
 
     def _use(self, memory: Memory) -> None:
         self.memory = memory
-        self._columns: tuple[list[Hashable], Ints] | None = None
-        # What a dict of exactly the block's features needs; made on first use, by `run_row`.
+        self._forget_names()
+        # What a dict of exactly the block's features needs; made on first use, by `pairs_of`.
         self.shortcut: tuple[int, Any, Any, Any, int, Any] = _NO_SHORTCUT
+
+    def _forget_names(self) -> None:
+        self._last_names: tuple[list[Hashable], tuple[bytes, bool]] = [], (b"", True)
 
     def _open_shortcut(self) -> None:
         memory = self.memory
@@ -91,7 +106,7 @@ class Caller:
         read: Callable[[Any], Any] = lambda x: [x[name] for name in names]  # noqa: E731
         if len(names) > 1:
             read = itemgetter(*names)
-        pack = struct.Struct(f"{len(names)}d").pack
+        pack = _packer(len(names), "d")
         self.shortcut = len(names), read, pack, compiled_loop(), memory.address, memory
 
     def run(
@@ -105,13 +120,14 @@ class Caller:
         sparse: SparseRows | None = None,
         memos: Floats | None = None,
         tickets: Ints | None = None,
+        on_start: Callable[[], None] = lambda: None,
     ) -> Floats:
         """Predict and then learn each row; return at least the first `outputs` of `Output`.
 
         X is read in place, by rows or by columns. Its columns are the bank's features unless
         `names` says otherwise, and `sparse` adds more. A row whose target is NaN is only predicted,
         and fills in the line of `memos` that its ticket names, for its label to be judged by. A bad
-        value leaves every slot as it was.
+        value leaves every slot as it was. `on_start` is called just before the GIL is released.
         """
         memory, names = self.memory, self.names if names is None else names
         X = np.require(X, np.float64, "A")
@@ -127,7 +143,9 @@ class Caller:
         pairs = _checked_pairs(sparse, rows)
         tickets = _checked_tickets(tickets, memos, rows)
         is_in_order = sparse is None and column_stride == 1 and names == memory.block
-        positions = None if is_in_order else self._positions_of(names)
+        positions = None
+        if not is_in_order:  # one more, because an empty array's address may be 0
+            positions = np.frombuffer(self._positions_of(names)[0] + bytes(8), np.int64)
 
         backup = None
         if y is not None and each_slot is None and memory.rows.shape[1] < max(X.size, _SMALL):
@@ -135,11 +153,14 @@ class Caller:
         elif y is not None:
             self.check_rows(X, y, w, names, pairs[2])
         # Its own scratch space lets a batch run beside other threads' predictions.
-        shared, results = memory.new_shared(), _room_for(rows, outputs or int(tickets is not None))
+        shared = memory.new_shared()
+        results = np.empty((rows, _written(outputs or int(tickets is not None))))
         arrays = positions, *pairs, y, weights, each_slot, tickets, memos, results
         shape = rows, _address(X), stride, column_stride, len(names)
         request = _REQUEST.pack(*shape, *map(_address, arrays), results.shape[1])
-        while isnan(compiled_loop()(_address(shared), slot, BATCH, request, nan, weight)):
+        loop, address = compiled_loop(), _address(shared)
+        on_start()
+        while isnan(loop(address, slot, BATCH, request, nan, weight)):
             stopped_at = int(memory.scratch(shared, "Staging.stopped_at")[0])
             if self._search_if_asked(memory, slot if each_slot is None else each_slot[stopped_at]):
                 continue
@@ -162,73 +183,67 @@ class Caller:
 
     def term_columns(self, slot: int, x: Mapping[Any, Any]) -> Floats:
         """The columns that the model's terms give for a row, as the kernel scales them."""
-        memory, x = self.memory, checked(x)
-        positions, shared = map(self.positions.get, x, repeat(-1)), memory.new_shared()
-        pairs = struct.pack(f"{len(x)}q{len(x)}d", *positions, *x.values())
-        compiled_loop()(_address(shared), slot, len(x), pairs, nan, 0.0)
+        memory = self.memory
+        shared = memory.new_shared()
+        compiled_loop()(_address(shared), slot, len(x), self.pairs_of(x)[0], nan, 0.0)
         return memory.scratch(shared, "TermWork.z")
 
     def _slots_in(self, memory: Memory) -> int:
         return min(self.slots, len(memory.rows))
 
-    def _positions_of(self, names: Sequence[Hashable]) -> Ints:
-        columns = self._columns
-        if columns is None or columns[0] != names:
-            found = np.fromiter(map(self.positions.get, names, repeat(-1)), np.int64, len(names))
-            columns = self._columns = list(names), np.append(found, -1)  # never at address 0
-        return columns[1]
+    def _positions_of(self, names: Iterable[Hashable]) -> tuple[bytes, bool]:
+        """As int64, and whether all are known. A row that was predicted is often learned next."""
+        listed, (last, found) = [*names], self._last_names
+        if listed != last:
+            positions = [*map(self.positions.get, listed, repeat(-1))]
+            found = _packer(len(listed), "q")(*positions), -1 not in positions
+            self._last_names = listed, found
+        return found
+
+    def pairs_of(self, x: Mapping[Any, Any]) -> tuple[bytes, bool]:
+        """A dict as `run_pairs` takes it, and whether all its features are known."""
+        if self.shortcut[0] < 0:
+            self._open_shortcut()
+        values = x.values()
+        try:
+            is_plain = hypot(*values) <= LARGEST  # which is quick to tell
+        except (TypeError, OverflowError):
+            is_plain = False
+        positions, are_known = self._positions_of(x)
+        pack = _packer(len(values), "d")
+        return positions + pack(*values if is_plain else checked(x).values()), are_known
 
     def run_row(self, slot: int, x: Mapping[Any, Any], y: float, w: float) -> float:
         """`run` for one dict. Unknown features are ignored, and `y` and `w` are already checked."""
-        if self.shortcut[0] < 0:
-            self._open_shortcut()
-        positions = [*map(self.positions.get, x, repeat(-1))]
-        try:
-            return self.run_pairs(slot, positions, x.values(), y, w)
-        except (struct.error, FloatingPointError):
-            return self.run_pairs(slot, positions, checked(x).values(), y, w)
+        return self.run_pairs(slot, self.pairs_of(x)[0], y, w)
 
-    def run_pairs(
-        self, slot: int, positions: Sequence[int], values: Any, y: float, w: float
-    ) -> float:
-        """`run` for one row, given as the positions of some features and their values."""
-        count = len(positions)
-        return self.run_packed(slot, struct.pack(f"{count}q{count}d", *positions, *values), y, w)
-
-    def run_packed(self, slot: int, pairs: bytes, y: float, w: float) -> float:
-        """`run_pairs` for int64 positions followed by as many float64 values."""
+    def run_pairs(self, slot: int, pairs: bytes, y: float, w: float) -> float:
+        """`run` for one row that `packed` made."""
         memory = self.memory
         prediction = compiled_loop()(memory.address, slot, len(pairs) // 16, pairs, y, w)
         if prediction != prediction:
             if not isnan(y) and self._search_if_asked(memory, slot):
-                return self.run_packed(slot, pairs, y, w)
+                return self.run_pairs(slot, pairs, y, w)
             self.check_targets(y)
             raise FloatingPointError("a prediction was not a number")
         return prediction
 
-    def describe_row(self, slot: int, x: Mapping[Any, Any], outputs: int) -> Floats:
-        """The first `outputs` of `Output` for one dict, which is not learned."""
-        positions = [*map(self.positions.get, x, repeat(-1))]
-        try:
-            return self.describe_pairs(slot, positions, x.values(), outputs)
-        except (struct.error, FloatingPointError):
-            return self.describe_pairs(slot, positions, checked(x).values(), outputs)
-
-    def describe_pairs(
-        self, slot: int, positions: Sequence[int], values: Any, outputs: int
-    ) -> Floats:
-        count, memory, results = len(positions), self.memory, _room_for(1, outputs)
-        pairs = np.frombuffer(struct.pack(f"{count}q{count}dx7x", *positions, *values))
-        start = _address(pairs)
+    def describe_pairs(self, slot: int, pairs: bytes, outputs: int) -> Sequence[float]:
+        """At least the first `outputs` of `Output` for one such row, which is not learned."""
+        count, memory = len(pairs) // 16, self.memory
+        # Unlike NumPy's, these arrays give their address in less time than a row takes.
+        row, results = array("d", pairs + bytes(8)), array("d", bytes(8 * _written(outputs)))
+        start = row.buffer_info()[0]
         shape = 1, start + 8 * count, 0, 1, count, start
-        request = _REQUEST.pack(*shape, *[0] * 8, _address(results), results.size)
+        request = _REQUEST.pack(*shape, *[0] * 8, *results.buffer_info())
         if isnan(compiled_loop()(memory.address, slot, BATCH, request, nan, 0.0)):
             raise FloatingPointError("a prediction was not a number")
-        return results.ravel()
+        return results
 
     def check_targets(self, y: Floats | float) -> None:
         low, high = self.settings["lowest_target"], self.settings["highest_target"]
-        if (rows := np.flatnonzero((y < low) | (y > high))).size:
+        is_wrong = (y < low) | (y > high)
+        if is_wrong is not False and (rows := np.flatnonzero(is_wrong)).size:
             role = f"in row {rows[0]}, the target" if np.ndim(y) else "the target"
             value = number(float(np.ravel(y)[rows[0]]), role)
             allowed = "0 or more" if high > 1 else "from 0 to 1"
@@ -255,9 +270,9 @@ class Caller:
             self.check_targets(y)
 
 
-def _room_for(rows: int, outputs: int) -> Floats:
+def _written(outputs: int) -> int:
     """The driver writes the prediction, or the interval too, or everything."""
-    return np.empty((rows, outputs if outputs <= 1 else 3 if outputs <= 3 else len(Output)))
+    return outputs if outputs <= 1 else 3 if outputs <= 3 else len(Output)
 
 
 def _per_row(values: Any, rows: int, name: str, kind: type = np.float64) -> Any:
@@ -265,8 +280,8 @@ def _per_row(values: Any, rows: int, name: str, kind: type = np.float64) -> Any:
         return None
     if np.shape(values) != (rows,):
         raise UserError(f"{name} has shape {np.shape(values)} for {rows} rows")
-    array: Any = np.ascontiguousarray(values, kind)
-    return array if array.flags.aligned else array.copy()
+    column: Any = np.ascontiguousarray(values, kind)
+    return column if column.flags.aligned else column.copy()
 
 
 def _within(indices: Any, low: int, high: int) -> Any:

@@ -17,7 +17,6 @@ from ...kernels.rules.terms import (
     MAX_FEATURES,
     TARGET,
     WINDOW,
-    Entry,
     Note,
 )
 from .algebra import inner_products, load_kernels
@@ -28,7 +27,9 @@ from .term import Term
 from .window import Window
 
 FIRST_SEARCH = 128  # rows
-GROWTH, LONGEST_WAIT = 0.5, 16_384  # until the next search; both double while terms do not pay
+# The wait for the next search, as a share of the rows so far and at most. A young model may have
+# missed a term, and an old one has little to gain while its terms pay.
+WHILE_PAYING, OTHERWISE = (0.5, 65_536), (1.0, 32_768)
 SCREENED = 2**18  # values that decide which features a wide model looks at
 DOUBT = 3.0  # first terms are taken to raise the loss this much, until rows show otherwise
 RIDGE = 0.1  # rows that say that a column's weight is 0
@@ -44,8 +45,7 @@ class SlotTerms:
         self.horizon, self.max_terms = int(settings["horizon"]), int(settings["max_terms"])
         self.width = width
         self.core, self.served, self.fit, self.history = (
-            Fields(lambda key: field_view(slot[None], layout, key), title)
-            for title in ("Core", "Terms", "TermFit", "History")
+            Fields(slot, layout, title) for title in ("Core", "Terms", "TermFit", "History")
         )
 
     @property
@@ -69,8 +69,8 @@ class SlotTerms:
             self._refit(window, [*linear, *terms], is_first=not held)
         fit.edition, fit.advantage = self.served.edition + 1.0, 0.0
         Table(fit.tables[int(fit.edition) & 1]).write(linear, terms, window.spans)
-        wait = min(int(GROWTH * rows), LONGEST_WAIT) * (1 if terms and not has_failed else 2)
-        self.history.next_search = rows + max(wait, self.horizon)
+        share, longest = WHILE_PAYING if terms and not has_failed else OTHERWISE
+        self.history.next_search = rows + max(min(int(share * rows), longest), self.horizon)
 
     def _features(self, held: Sequence[Term]) -> Iterable[int]:
         features = range(FEATURES, FEATURES + self.width)
@@ -83,7 +83,7 @@ class SlotTerms:
         rows -= rows % LANES
         places = (int(self.core.learned) - rows + np.arange(rows)) % WINDOW
         notes, wanted = self.history.notes[places], [TARGET, *features]
-        sources = dict(zip(wanted, self.history.values[:, wanted][places].T, strict=True))
+        sources = dict(zip(wanted, self.history.values.take(places, 0).T[wanted], strict=True))
         sources[FORECAST] = notes[:, Note.FORECAST]
         known = np.arange(rows) - notes[:, Note.DELAY].astype(np.int64).clip(0)
         has_lags = 0 < self.horizon <= WINDOW - LONGEST_LAG
@@ -112,19 +112,21 @@ class SlotTerms:
 
     def linear_part(self) -> tuple[float, Floats]:
         """What the linear columns add: a multiple of the forecast, and weights for `Row.x`."""
-        multiple, added = 0.0, np.zeros(FEATURES + self.width)
-        if first_term := self.table.first_term:
-            weights, last = self.weights(), int(self.core.learned)
-            added[0] = weights[0]
-            for weight, entry in zip(weights[1:first_term], self.table.entries, strict=False):
-                source, lag = int(entry[Entry.SOURCE]), int(entry[Entry.LAG])
-                added[0] -= weight * entry[Entry.ORIGIN]
+        multiple, added, table = 0.0, np.zeros(FEATURES + self.width), self.table
+        if count := max(table.first_term - 1, 0):  # each has one factor, but for the constant
+            served, last = self.served, int(self.core.learned)
+            constant, *weights = (served.share * served.weights[: count + 1]).tolist()
+            for weight, entry in zip(weights, table.entries[:count].tolist(), strict=True):
+                _, source, lag, _, origin, scale, *_ = entry
+                weight *= scale
+                constant -= weight * origin
                 if source == FORECAST:
-                    multiple = float(weight)
+                    multiple = weight
                 elif lag:
-                    added[0] += weight * self.history.values[(last - lag) % WINDOW, source]
+                    constant += weight * self.history.values[int(last - lag) % WINDOW, int(source)]
                 else:
-                    added[source] = weight
+                    added[int(source)] = weight
+            added[0] = constant
         return multiple, added
 
     def names(self, block: Sequence[Any], target: str) -> list[str]:

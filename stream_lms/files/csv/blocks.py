@@ -23,7 +23,7 @@ BLOCKS_AHEAD = 4
 
 
 def read_delimited(source: Input, columns: Columns) -> Iterator[Block]:
-    blocks = _read_ahead(line_blocks(source, columns.options.encoding, table=True))
+    blocks = line_blocks(source, columns.options.encoding, table=True)
     first = next(blocks, b"")
     layout = find_layout(first, source.name, columns.options, columns.named)
     if layout.separator == ";":
@@ -42,15 +42,6 @@ def read_delimited(source: Input, columns: Columns) -> Iterator[Block]:
                 )
                 block = next(blocks, None)
             yield replace(coming.popleft().result(), last=not (block or coming))
-
-
-def _read_ahead(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """Reading and decompressing release the GIL, so they too can overlap with learning."""
-    with ThreadPoolExecutor(1, thread_name_prefix="read") as pool:
-        coming = pool.submit(next, blocks, b"")
-        while block := coming.result():
-            coming = pool.submit(next, blocks, b"")
-            yield block
 
 
 def _parse(

@@ -28,8 +28,8 @@ class Totals:
     def add(self, values: Mapping[str, pa.Array], stop: int | None = None) -> None:
         for name, numbers in _numeric(values).items():
             count, total, least, most = self._figures.get(name, (0, 0.0, np.inf, -np.inf))
-            known = numbers[:stop]
-            if len(known := known[np.isfinite(known)]):
+            is_known = np.isfinite(known := numbers[:stop])
+            if len(known := known if is_known.all() else known[is_known]):
                 with np.errstate(over="ignore", invalid="ignore"):
                     total += float(known.sum())
                 least, most = min(least, known.min()), max(most, known.max())

@@ -98,11 +98,13 @@ present_of = section(Present, shared=True)
 
 
 @inlined
-def list_present(model: Model, place: int, value: float) -> None:
-    present, places = present_of(model), extent_of(model).places
-    size = int(present.size[0])
-    if value != 0.0 and place < places and size < places:
-        present.places[size], present.values[size], present.size[0] = place, value, size + 1.0
+def list_present(model: Model, size: int, place: int, value: float) -> int:
+    """Append to a list of this size, and return its new one."""
+    present, places = present_of(model), int(extent_of(model).places)
+    if value == 0.0 or place >= places or size >= places:
+        return size
+    present.places[size], present.values[size] = place, value
+    return size + 1
 
 
 @kernel

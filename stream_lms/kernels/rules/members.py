@@ -14,7 +14,6 @@ from ..inputs.moments import CONSTANT
 from ..jit import inlined, kernel
 from ..jit.lanes import LANES, Lanes, Vector, blocks, lanes, larger, nth, smaller, where
 from ..jit.state import Model, section
-from ..vectors import copy
 from .givens import rotated, rotation
 
 PRIOR = 2.0  # rows that a feature starts with, saying that its weight is 0
@@ -96,16 +95,17 @@ def solve(
     """
     diagonal, upper, solution = fit
     weights, gains = rotations_of(model).keep, rotations_of(model).take
-    copy(solution, weights, LANES * width)
     for k in range(width - 1, -1, -1):
-        known, column = diagonal[nth(k)], upper + LANES // 2 * k * (k - 1)
+        weight, gain = solution[nth(k)], gains[nth(k)]
+        column = upper + LANES // 2 * (width - 1) * (width - 2)
+        for later in range(width - 1, k, -1):
+            weight -= column[nth(k)] * weights[nth(later)]
+            gain -= column[nth(k)] * gains[nth(later)]
+            column = column + -LANES * (later - 1)
+        known = diagonal[nth(k)]
         is_known = known > where(
             variance[k] > CONSTANT or not k, 1e-14 * variance[k] + TINY_SQUARE, math.inf
         )
         trust = where(is_known, known / (known + ridge * variance[k]), 0.0)
-        weight, gain = trust * weights[nth(k)], trust * gains[nth(k)]
-        weights[nth(k)], gains[nth(k)] = weight, gain
-        for j in blocks(LANES * k):
-            weights[j] -= column[j] * weight
-            gains[j] -= column[j] * gain
+        weights[nth(k)], gains[nth(k)] = trust * weight, trust * gain
     return weights, gains
