@@ -31,7 +31,6 @@ Result = dict[str, Any] | None
 
 
 class GeneralOptions(Struct, frozen=True, kw_only=True):
-    config: Annotated[str | None, Meta(description="TOML file of options.")] = None
     json: Annotated[bool, Meta(description="Print the result as one JSON object.")] = False
     log_format: Annotated[
         Literal["plain", "json"] | None,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import sys
 import time
 from contextlib import ExitStack, closing
 from functools import partial
@@ -50,7 +49,6 @@ def replay(
     from ..registry.client import Registry
     from .terminal import progress_bar
 
-    _spare_pandas()
     others = {"--predictions": options.predictions, "--save": options.save}
     others |= {"the input": path, "--start-from": options.start_from}
     check_outputs({"--report": view.report}, others)
@@ -92,20 +90,3 @@ def replay(
         write_report(view.report, result)
         log.info("Wrote the report to %s.", view.report)
     return result.summary
-
-
-class _NoPandas:
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name=name)
-
-
-def _spare_pandas() -> None:
-    """pyarrow looks for pandas once, and importing it takes as long as a small replay."""
-    import pyarrow as pa
-
-    sys.meta_path.insert(0, finder := _NoPandas())
-    try:
-        pa.array([""])
-    finally:
-        sys.meta_path.remove(finder)

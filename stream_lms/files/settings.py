@@ -1,4 +1,4 @@
-"""Filling an options struct from loose values: typed text, TOML, or Python keywords."""
+"""The fields of an options struct as Click options, which also check Python's keywords."""
 
 import csv
 import difflib
@@ -6,112 +6,124 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
+import click
 import msgspec
+from click.core import ParameterSource
 from msgspec import inspect
 
 from ..engine.job import flag
 from ..errors import UserError
 
 Options = TypeVar("Options", bound=msgspec.Struct)
+PREFIX = "STREAM_LMS_"
 
 
-@dataclass(frozen=True, slots=True)
-class Setting:
-    """One field of an options struct."""
+class Value(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    """Reads text as the command line spells it, and leaves the checking to msgspec."""
 
-    name: str
-    hint: Any
-    kinds: tuple[inspect.Type, ...]  # what it may be, None aside
-    description: str
-    default: Any
-    required: bool
-    secret: bool
+    envvar_list_splitter = "\0"  # a variable is one value, spaces and all
 
-    @property
-    def is_flag(self) -> bool:
-        return isinstance(self.kinds[0], inspect.BoolType)
+    def __init__(self, hint: Any, kinds: list[inspect.Type], secret: bool) -> None:
+        self.hint, self.kind, self.secret = hint, kinds[0], secret
+        self.name = "|".join(map(_form, kinds))
 
-    @property
-    def is_list(self) -> bool:
-        return isinstance(self.kinds[0], inspect.VarTupleType)
-
-    @property
-    def is_table(self) -> bool:
-        return isinstance(self.kinds[0], inspect.DictType)
-
-    @property
-    def form(self) -> str:
-        """How a value is written, for help and for errors."""
-        return "|".join(map(_form, self.kinds))
-
-    def value(self, given: Any) -> Any:
-        """The checked value. Text is read as on the command line."""
-        if self.name == "missing" and re.fullmatch(r"-?\d+,\d+", str(given)):
-            raise UserError(
-                f"--missing {given} could be one number or two. "
-                "Write a decimal point, or give --missing twice."
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        if param.name == "missing" and re.fullmatch(r"-?\d+,\d+", str(value)):
+            self.fail(
+                f"{value} could be one number or two. Write a decimal point, or give it twice."
             )
         try:
-            return msgspec.convert(self._loosened(given), self.hint, strict=False)
+            return msgspec.convert(self._read(value), self.hint, strict=False)
         except (ValueError, TypeError, csv.Error) as error:
-            bound = re.search(r"[<>]=? \S+", str(error))
-            need = "true or false" if self.is_flag else self.form
-            if bound and "length" in str(error):
-                need = "text that is not empty"
-            elif bound:
-                need = f"{need} {bound[0]}"
-            got = "" if self.secret else f", not {given!r}"
-            raise UserError(f"{flag(self.name)} takes {need}{got}.") from None
+            bound, need = re.search(r"[<>]=? \S+", str(error)), self.name
+            if bound:
+                need = "text that is not empty" if "length" in str(error) else f"{need} {bound[0]}"
+            self.fail(f"it takes {need}{'' if self.secret else f', not {value!r}'}.")
 
-    def _loosened(self, given: Any) -> Any:
-        if self.is_list:
-            listed = isinstance(given, Iterable) and not isinstance(given, str)
-            return list(map(_text, given)) if listed else items(_text(given))
-        if self.is_table:
-            table = pairs(given) if isinstance(given, str) else dict(given)
-            return {str(name): _text(value) for name, value in table.items()}
-        if isinstance(self.kinds[0], inspect.TupleType) and given is not None:
-            return list(map(float, items(given) if isinstance(given, str) else given))
-        if given is None or isinstance(given, Mapping | list):
-            return given
-        if isinstance(self.kinds[0], inspect.StrType):
-            return _text(given)
-        for kind in self.kinds:
-            if isinstance(kind, inspect.LiteralType):
-                choices = {str(choice).casefold(): choice for choice in kind.values}
-                given = choices.get(str(given).casefold(), given)
-            elif isinstance(kind, inspect.FloatType) and not isinstance(given, bool):
+    def _read(self, value: Any) -> Any:
+        match self.kind:
+            case inspect.VarTupleType():
+                listed = isinstance(value, Iterable) and not isinstance(value, str)
+                return list(map(_text, value)) if listed else _items(_text(value))
+            case inspect.DictType():
+                table = _pairs(value) if isinstance(value, str) else dict(value)
+                return {str(name): _text(entry) for name, entry in table.items()}
+            case inspect.TupleType():
+                return list(map(float, _items(value) if isinstance(value, str) else value))
+            case inspect.StrType() if not isinstance(value, Mapping | list):
+                return _text(value)
+            case inspect.FloatType():
                 with suppress(ValueError):
-                    return float(given)
-        if self.is_flag and isinstance(given, str):
-            return {"yes": True, "on": True, "no": False, "off": False}.get(given.lower(), given)
-        return given
+                    return float(_text(value))
+        return value.casefold() if isinstance(value, str) else value
+
+
+class Setting(click.Option):
+    """One field. Click takes it from the command line, else a variable, else the default map."""
+
+    name: str
+
+    def __init__(self, field: msgspec.structs.FieldInfo) -> None:
+        described = inspect.type_info(field.type)
+        assert isinstance(described, inspect.Metadata), f"{field.name} needs a description"
+        kinds = getattr(described.type, "types", [described.type])
+        kinds = [kind for kind in kinds if not isinstance(kind, inspect.NoneType)]
+        self.description = (described.extra_json_schema or {})["description"]
+        self.secret = bool((described.extra or {}).get("secret"))
+        self.is_needed = field.required  # but not by every use of its command
+        self.preset = None if field.default is msgspec.NODEFAULT else field.default
+        spelling, text, more = flag(field.name), self.description, dict[str, Any]()
+        if field.required:
+            text += " [required]"
+        elif self.preset not in (None, ()) and self.preset is not False:
+            text += f" [default: {self.preset}]"
+        if isinstance(kinds[0], inspect.BoolType):
+            spelling += f"/--no-{spelling[2:]}" * (self.preset is not False)
+            more = {"is_flag": True, "default": None, "type": click.BOOL}
+        else:
+            kind = Value(field.type, kinds, self.secret)
+            if isinstance(kinds[0], inspect.LiteralType) and len(kinds) == 1:
+                more["type"] = click.Choice(kinds[0].values, case_sensitive=False)
+            more = {"type": kind, "multiple": True, "metavar": kind.name, "callback": _one} | more
+        envvar = PREFIX + field.name.upper()
+        super().__init__([spelling, field.name], envvar=envvar, help=text, **more)
+
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        """Kubernetes sets such a variable for a Service that is named stream-lms-metrics."""
+        text = super().resolve_envvar_value(ctx)
+        return None if re.fullmatch(r"(.*_)?port=\w+://.*", f"{self.name}={text}") else text
+
+    def get_error_hint(self, ctx: click.Context | None) -> str:
+        source = ctx and ctx.get_parameter_source(self.name)
+        if ctx and source is ParameterSource.DEFAULT_MAP:
+            return f"{flag(self.name)} in {ctx.params['config']}"
+        return str(self.envvar) if source is ParameterSource.ENVIRONMENT else flag(self.name)
+
+    def checked(self, given: Any) -> Any:
+        try:
+            return self.type.convert(_text(given) if self.is_flag else given, self, None)
+        except click.BadParameter as error:
+            raise UserError(f"Invalid value for {flag(self.name)}: {error.message}") from None
+
+
+def _one(ctx: click.Context, setting: Any, given: tuple[Any, ...]) -> Any:
+    """A repeated list or table adds to the earlier ones. Any other option takes one value."""
+    match getattr(setting.type, "kind", None):
+        case inspect.VarTupleType() if given:
+            return sum(given, ())
+        case inspect.DictType() if given:
+            return {name: value for table in given for name, value in table.items()}
+    if len(set(given)) > 1:
+        raise UserError(f"{flag(setting.name)} is given more than once, and takes one value.")
+    return given[0] if given else None
 
 
 @cache
 def settings_of(struct: type[msgspec.Struct]) -> tuple[Setting, ...]:
-    settings = []
-    for field in msgspec.structs.fields(struct):
-        described = inspect.type_info(field.type)
-        assert isinstance(described, inspect.Metadata), f"{field.name} needs a description"
-        kind = described.type
-        kinds = kind.types if isinstance(kind, inspect.UnionType) else (kind,)
-        settings.append(
-            Setting(
-                name=field.name,
-                hint=field.type,
-                kinds=tuple(k for k in kinds if not isinstance(k, inspect.NoneType)),
-                description=(described.extra_json_schema or {})["description"],
-                default=None if field.default is msgspec.NODEFAULT else field.default,
-                required=field.required,
-                secret=bool((described.extra or {}).get("secret")),
-            )
-        )
-    return tuple(settings)
+    return tuple(map(Setting, msgspec.structs.fields(struct)))
 
 
 def build(struct: type[Options], values: Mapping[str, Any]) -> Options:
@@ -119,8 +131,8 @@ def build(struct: type[Options], values: Mapping[str, Any]) -> Options:
     fields = {}
     for setting in settings_of(struct):
         if values.get(setting.name) is not None:
-            fields[setting.name] = setting.value(values[setting.name])
-        elif setting.required:
+            fields[setting.name] = setting.checked(values[setting.name])
+        elif setting.is_needed:
             raise UserError(f"{flag(setting.name)} is needed. {setting.description}")
     return struct(**fields)
 
@@ -136,12 +148,12 @@ def refuse_unknown(
             raise UserError(f"{name!r} is not {what}.{hint}")
 
 
-def items(text: str) -> list[str]:
+def _items(text: str) -> list[str]:
     """The items of `a,b,"c, d"`."""
     return [item.strip() for row in csv.reader([text], skipinitialspace=True) for item in row]
 
 
-def pairs(text: str) -> dict[str, str]:
+def _pairs(text: str) -> dict[str, str]:
     """The pairs of `a=1,b=2`. A comma that no pair follows belongs to the value."""
     table = {}
     for pair in re.split(r",(?=[^,=]+=)", text):

@@ -80,7 +80,7 @@ def arrange(settings: tuple[tuple[str, float], ...], block: int, places: int) ->
 def field_view(rows: Floats, layout: Layout, key: str) -> Floats:
     """One field of some slots, as a view with the slots on its first axes."""
     at, shape = layout[key]
-    return rows[..., at : at + prod(shape)].reshape(*rows.shape[:-1], *shape)
+    return rows[..., at : at + prod(shape)].reshape((*rows.shape[:-1], *shape))
 
 
 def past_view(rows: Floats, layout: Layout) -> tuple[Floats, Layout]:

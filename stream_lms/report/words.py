@@ -43,7 +43,7 @@ def flags(*options: msgspec.Struct) -> Iterator[str]:
     for struct in options:
         for setting in settings_of(type(struct)):
             value = getattr(struct, setting.name)
-            if value not in (setting.default, {}) and setting.name not in seen:
+            if value not in (setting.preset, {}) and setting.name not in seen:
                 seen.add(setting.name)
                 yield _typed(setting.name, "hidden" if setting.secret else value)
 

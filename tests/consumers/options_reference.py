@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from stream_lms.consumers.cli.commands import cli
-from stream_lms.consumers.cli.parsing import explanation, spelling
 
 PAGE = Path(__file__).parents[2] / "docs" / "options.md"
 MARK = "<!-- The rest is written by: python -m tests.consumers.options_reference -->\n"
@@ -28,8 +27,9 @@ def page():
     for title, settings in sections.items():
         lines += ["", f"## {title}", "", row("Option", "Value", "Meaning"), "|---|---|---|"]
         for setting in settings.values():
-            value = "" if setting.is_flag else f"`{setting.form}`"
-            lines.append(row(f"`{spelling(setting)}`", value, explanation(setting)))
+            value = "" if setting.is_flag else f"`{setting.metavar}`"
+            spelling = "/".join(setting.opts + setting.secondary_opts)
+            lines.append(row(f"`{spelling}`", value, setting.help))
     return PAGE.read_text(encoding="utf-8").split(MARK)[0] + MARK + "\n".join(lines) + "\n"
 
 

@@ -89,6 +89,19 @@ def test_the_command_line_beats_variables_which_beat_the_file(run, tmp_path, mon
     assert [parameters[name] for name in ("forgetting", "l2", "fit_intercept")] == [0.95, 3, False]
 
 
+def test_a_variable_is_one_value_and_may_turn_a_switch_off(run, tmp_path, monkeypatch):
+    write_csv(tmp_path / "line.csv", [row | {"c d": 1} for row in ROWS])
+    (tmp_path / "job.toml").write_text("json = true\nfit-intercept = true\nmax-keys = 1e6")
+    monkeypatch.setenv("STREAM_LMS_IGNORE", "c d,b")
+    monkeypatch.setenv("STREAM_LMS_FIT_INTERCEPT", "off")
+    summary = json.loads(run(f"{REPLAY.replace('rls', 'RLS')} --config job.toml").out)
+    assert (list(summary["weights"]), summary["intercept"]) == (["a"], 0)
+    monkeypatch.setenv("STREAM_LMS_JSON", "false")
+    assert run(f"{REPLAY} --config job.toml").out.startswith("Learned")
+    monkeypatch.setenv("STREAM_LMS_WINDOW", "wide")
+    assert "STREAM_LMS_WINDOW: it takes INTEGER, not 'wide'" in run(REPLAY, status=2).err
+
+
 def test_lists_may_repeat_and_quote_their_items(run, tmp_path):
     write_csv(tmp_path / "line.csv", [row | {"c, d": 1, "e": 2} for row in ROWS])
     summary = run(f"""{REPLAY} --ignore '"c, d", a' --ignore e --json""").out
@@ -114,13 +127,13 @@ MISTAKES = {
     "replay absent.csv --target y": "Cannot read absent.csv",
     "replay . --target y": "Is a directory",
     "replay line.csv --target yy": "Did you mean 'y'",
-    "replay line.csv --target y --model ols": r"--model takes adaptive\|l1\|lms\|rls, not 'ols'",
-    "replay line.csv --target y --model lms --step fast": r"--step takes NUMBER\|auto",
+    "replay line.csv --target y --model ols": "--model: 'ols' is not one of 'adaptive'",
+    "replay line.csv --target y --model lms --step fast": r"--step: it takes NUMBER\|auto",
     f"{REPLAY} --forgeting 0.9": "--forgetting",
     f"{REPLAY} --forgetting 2": "forgetting",
-    f"{REPLAY} --types a": "--types takes NAME=",
+    f"{REPLAY} --types a": "--types: it takes NAME=",
     f"{REPLAY} --missing -200,0": "one number or two",
-    f"{REPLAY} --rate 0": "--rate takes NUMBER > 0",
+    f"{REPLAY} --rate 0": "--rate: it takes NUMBER > 0",
     f"{REPLAY} --speed 2": "--speed needs a recording",
     f"{REPLAY} --encoding klingon": "not a known encoding",
     f"{REPLAY} --separator ::": "one ASCII character",
@@ -132,7 +145,7 @@ MISTAKES = {
     f"{REPLAY} --config absent.toml": "Cannot read absent.toml",
     f"{REPLAY} --config line.csv": "not valid TOML",
     f"{REPLAY} --config typo.toml": "'ignor' is not an option .* Did you mean 'ignore'",
-    f"{REPLAY} --config wrong.toml": "In wrong.toml: --max-keys takes INTEGER",
+    f"{REPLAY} --config wrong.toml": "--max-keys in wrong.toml: it takes INTEGER",
     f"{REPLAY} --config section.toml": r"at the top, not under \[replay\]",
     f"{REPLAY} --ignore a b": "'b' is one argument too many. Write a list with commas",
     f"{REPLAY} --start-from line.csv": "line.csv",
