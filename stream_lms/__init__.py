@@ -23,13 +23,13 @@ _HOMES = {
     "LMSClassifier": ".estimators.classifier",
     "LMSRegressor": ".estimators.gradient",
     "RLSRegressor": ".estimators.rls",
-    "load": ".engine.saved",
+    "load": ".engine.loaded.saved",
     "replay": ".report.run",
 }
 
 if TYPE_CHECKING:
     from . import basis
-    from .engine.saved import load
+    from .engine.loaded.saved import load
     from .estimators.adaptive import AdaptiveRegressor
     from .estimators.classifier import LMSClassifier
     from .estimators.gradient import L1Regressor, LMSRegressor

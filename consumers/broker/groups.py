@@ -15,12 +15,7 @@ from typing import Any
 
 import msgspec
 from kafka import ConsumerRebalanceListener, KafkaAdminClient, TopicPartition
-from kafka.coordinator.assignors.abstract import AbstractPartitionAssignor
 from kafka.errors import InconsistentGroupProtocolError, KafkaError
-from kafka.protocol.consumer.metadata import (
-    ConsumerProtocolAssignment,
-    ConsumerProtocolSubscription,
-)
 
 from stream_lms.engine.job import Job
 from stream_lms.errors import UserError
@@ -28,6 +23,11 @@ from stream_lms.errors import UserError
 from ..monitoring.health import Health
 from . import clients
 from .connection import Connection
+from .internals.names import (
+    AbstractPartitionAssignor,
+    ConsumerProtocolAssignment,
+    ConsumerProtocolSubscription,
+)
 from .topics import ANSWER_SECONDS, Layout
 from .watchdog import within
 

@@ -16,12 +16,12 @@ from urllib.request import Request
 
 import msgspec
 from kafka.errors import KafkaConnectionError
-from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from stream_lms.errors import UserError
 
 from ..redirects import opener_without_redirects
 from .connection import Connection
+from .internals.names import AbstractTokenProvider
 
 ANSWER_SECONDS = 10
 ANSWER_BYTES = 1 << 20

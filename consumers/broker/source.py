@@ -4,10 +4,9 @@ import logging
 from collections.abc import Collection
 from typing import NamedTuple
 
-from kafka import KafkaAdminClient, TopicPartition
+from kafka import IsolationLevel, KafkaAdminClient, TopicPartition
 from kafka.admin import OffsetSpec
 from kafka.errors import LogTruncationError
-from kafka.protocol.consumer import IsolationLevel
 
 from stream_lms.engine.batches import EVENTS, LABELS, Messages
 from stream_lms.errors import UserError

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from kafka import KafkaAdminClient, TopicPartition, errors
+from kafka import IsolationLevel, KafkaAdminClient, TopicPartition, errors
 from kafka.admin import ConfigResource, OffsetSpec
-from kafka.protocol.consumer import IsolationLevel
 
 from stream_lms.errors import UserError
 

@@ -152,7 +152,7 @@ def inspect(model: str, values: Values) -> Result:
 @command("model", show_counts, state=(StateOptions,), kafka=(Connection,))
 def export(model: str, values: Values) -> Result:
     """Save a consumer's last checkpoint to the file MODEL. With --state-dir it needs no broker."""
-    from stream_lms.files.outputs import check_outputs
+    from stream_lms.files.playback.outputs import check_outputs
 
     from ..stores.export import export_model
 

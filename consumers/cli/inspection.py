@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from stream_lms.basis import Pipeline
-from stream_lms.engine.raw import RawRegressor
-from stream_lms.engine.saved import describe_columns, load
-from stream_lms.estimators.diagnosis import diagnose
+from stream_lms.engine.loaded.raw import RawRegressor
+from stream_lms.engine.loaded.saved import describe_columns, load
+from stream_lms.estimators.insight.diagnosis import diagnose
 from stream_lms.estimators.keyed import KeyedRegressor
 from stream_lms.estimators.rls import RLSRegressor
 

@@ -11,7 +11,7 @@ from kafka import errors
 
 from stream_lms.engine.batches import Messages, Rows, Spans
 from stream_lms.engine.encoding import arrow_messages, json_messages
-from stream_lms.engine.formats.framed.frames import header_pairs
+from stream_lms.engine.formats.framed.frames import named_headers
 from stream_lms.engine.job import MESSAGE_KEY
 from stream_lms.engine.values import as_texts
 from stream_lms.errors import UserError
@@ -96,10 +96,7 @@ def _headers(batch: Rows | Messages) -> list[list[tuple[str, bytes]]] | None:
     """A recording's, one of which may name the message's schema."""
     if isinstance(batch, Rows) or batch.headers is None or (batch.headers.length < 0).all():
         return None
-    return [
-        [(name.decode(errors="replace"), value or b"") for name, value in header_pairs(headers)]
-        for headers in batch.headers
-    ]
+    return list(map(named_headers, batch.headers))
 
 
 def _column(rows: Rows, name: str) -> list[Any]:

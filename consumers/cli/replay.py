@@ -42,8 +42,8 @@ def replay(
     registry: RegistryOptions,
 ) -> dict[str, Any]:
     from stream_lms.engine.batches import Caution
-    from stream_lms.files.outputs import check_outputs
-    from stream_lms.files.replay import Watcher, play
+    from stream_lms.files.playback.outputs import check_outputs
+    from stream_lms.files.playback.replay import Watcher, play
 
     from ..monitoring.rejects import RejectLog
     from ..registry.client import Registry

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Literal
 
-from stream_lms.engine.status import Status
+from stream_lms.engine.reporting.status import Status
 
 Phase = Literal["connecting", "standby", "restoring", "learning", "stopping"]
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stream_lms.engine.status import Status
+from stream_lms.engine.reporting.status import Status
 
 log = logging.getLogger("stream_lms.consumer")
 

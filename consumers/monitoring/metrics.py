@@ -12,7 +12,7 @@ from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from stream_lms.engine.status import ModelStatus, Status
+from stream_lms.engine.reporting.status import ModelStatus, Status
 
 from .health import LATENCY_BOUNDS, Health, Phase
 

@@ -17,13 +17,14 @@ from stream_lms.engine.batches import Messages, Schema
 from stream_lms.engine.formats.framed.frames import schema_ids, shown
 from stream_lms.errors import UserError
 
+from ..backoff import backoffs
 from ..redirects import opener_without_redirects
 from .options import RegistryOptions
 
 log = logging.getLogger("stream_lms.registry")
 
 TIMEOUT_SECONDS = 5
-FIRST_BACKOFF, LAST_BACKOFF, PULSE_SECONDS = 0.25, 8.0, 0.25
+PULSE_SECONDS = 0.25
 UNKNOWN_SECONDS = 10  # for which an id that the registry did not know is not asked for again
 MOST_BYTES, MOST_REFERENCES = 2**24, 1000
 NO_SUCH_THING = (40401, 40402, 40403)  # a subject, a version, a schema
@@ -81,17 +82,17 @@ class Registry:
         return replace(messages, schemas={**(messages.schemas or {}), **found})
 
     def _patiently(self, schema_id: bytes, waiting: Callable[[], None]) -> Schema:
-        backoff = FIRST_BACKOFF
+        waits = backoffs()
         while True:
             try:
                 return self._schema(schema_id)
             except Away as error:
                 notice = "Waiting for the schema registry at %s: %s."
+                backoff = next(waits)
                 log.warning(notice, self._url, error, extra={"retry_seconds": backoff})
             for _ in range(round(backoff / PULSE_SECONDS)):
                 waiting()
                 time.sleep(PULSE_SECONDS)
-            backoff = min(2 * backoff, LAST_BACKOFF)
 
     def _schema(self, schema_id: bytes) -> Schema:
         answer = self._get(f"schemas/{'guids' if schema_id[0] else 'ids'}/{shown(schema_id)}?")

@@ -10,9 +10,10 @@ from typing import Any
 from kafka import errors
 
 from stream_lms.engine.job import MESSAGE_KEY, Job
-from stream_lms.engine.summary import summarise
+from stream_lms.engine.reporting.summary import summarise
 from stream_lms.errors import UserError
 
+from ..backoff import backoffs
 from ..broker.clients import Unreachable
 from ..broker.connection import Connection
 from ..broker.topics import MissingTopic
@@ -27,7 +28,6 @@ from .loop import Loop, Stopped, TopicsChanged
 
 log = logging.getLogger("stream_lms.consumer")
 
-FIRST_BACKOFF, LAST_BACKOFF = 0.25, 8.0
 TOPIC_TRIES = 5  # about eight seconds, for a producer started alongside to create the topic
 
 # Trying again would only repeat these.
@@ -81,7 +81,7 @@ def _persist(
     stop: threading.Event,
     registry: Registry,
 ) -> None:
-    backoff, checkpoints, absences = FIRST_BACKOFF, 0, 0
+    waits, checkpoints, absences = backoffs(), 0, 0
     allowance = Allowance()
     while not stop.is_set():
         gc.collect()  # a failed loop's models, before they are restored a second time
@@ -113,10 +113,10 @@ def _persist(
         except errors.KafkaError as error:
             trouble = f"Going back to the last checkpoint after a Kafka failure: {error}."
         if health.checkpoints > checkpoints:
-            backoff, checkpoints, absences = FIRST_BACKOFF, health.checkpoints, 0
+            waits, checkpoints, absences = backoffs(), health.checkpoints, 0
+        backoff = next(waits)
         log.warning("%s", trouble, extra={"retry_seconds": backoff})
         stop.wait(backoff)
-        backoff = min(2 * backoff, LAST_BACKOFF)
 
 
 def _check(job: Job, options: ConsumeOptions) -> None:

@@ -9,10 +9,11 @@ from typing import Any, Self
 
 from kafka.errors import KafkaError
 
-from stream_lms.engine.replica import Replica
+from stream_lms.engine.loaded.replica import Replica
 from stream_lms.errors import UserError
 from stream_lms.files.settings import build, refuse_unknown
 
+from ..backoff import backoffs
 from ..broker import clients, topics
 from ..broker.connection import Connection
 from ..options import StateOptions
@@ -23,7 +24,6 @@ from .model import NotReady, Part, ServedModel
 log = logging.getLogger("stream_lms.serve")
 
 FOLLOW_SECONDS = 0.25
-FIRST_BACKOFF, LAST_BACKOFF = 0.25, 8.0
 PASSING = (KafkaError, clients.Unreachable, topics.MissingTopic)  # waiting may mend these
 
 
@@ -82,13 +82,13 @@ class LiveModel(ServedModel):
 
     def _persist(self) -> None:
         """After any failure, read the state again from its start."""
-        backoff = FIRST_BACKOFF
+        waits = backoffs()
         while not self._closed.is_set():
             try:
                 with explaining_damage(self._options), closing(self._states()) as states:
                     for count, (began, copies) in enumerate(states):
                         self._take_up(copies, afresh=not count)
-                        self._confirmed, backoff = began, FIRST_BACKOFF
+                        self._confirmed, waits = began, backoffs()
                         if self._closed.wait(FOLLOW_SECONDS):
                             return
             except _Closed:
@@ -100,8 +100,7 @@ class LiveModel(ServedModel):
                     return
                 outlook = "Answering from the last checkpoint" if self.ready else "Waiting"
                 log.warning("%s, as the state cannot be read: %s", outlook, error)
-            self._closed.wait(backoff)
-            backoff = min(2 * backoff, LAST_BACKOFF)
+            self._closed.wait(next(waits))
 
     def _states(self) -> Generator[tuple[float, Mapping[int, Copy]], None, None]:
         """Each shard's state, again and again, with a time at which it was the newest."""

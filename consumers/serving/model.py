@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import msgspec
-from kafka.partitioner.default import murmur2
 from msgspec import Meta
 
 from stream_lms import snapshots
 from stream_lms.engine.job import MESSAGE_KEY
-from stream_lms.engine.replica import Replica
+from stream_lms.engine.loaded.replica import Replica
 from stream_lms.errors import UserError
+
+from ..broker.internals.names import murmur2
 
 Row = Mapping[str, Any]
 

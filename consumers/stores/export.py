@@ -9,7 +9,7 @@ from kafka.errors import KafkaError
 
 from stream_lms import snapshots
 from stream_lms.engine.engine import Engine
-from stream_lms.engine.saved import merged
+from stream_lms.engine.loaded.saved import merged
 from stream_lms.errors import UserError
 
 from ..broker import clients

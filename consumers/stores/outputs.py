@@ -17,6 +17,7 @@ from stream_lms.engine.encoding import (
     arrow_messages,
     json_messages,
 )
+from stream_lms.engine.formats.framed.frames import named_headers
 
 from ..broker import clients, topics
 from ..broker.connection import Connection
@@ -67,7 +68,9 @@ class Unsent:
 
     def add_rejects(self, rejects: Sequence[Reject]) -> None:
         self.rejects += rejects
-        self.size += sum(REJECT_BYTES + len(reject.value or b"") for reject in rejects)
+        self.size += sum(
+            REJECT_BYTES + len(r.value or b"") + len(r.headers or b"") for r in rejects
+        )
 
 
 def _rows_of(predictions: Predictions, messages: Messages) -> Ints:
@@ -151,9 +154,12 @@ class Outputs:
                 "reason": reject.reason,
                 "detail": reject.detail[:detail_room],
             }
-            if len(reject.value or b"") > room or len(reject.key or b"") > key_room:
+            # The message's own headers may name its schema. A byte of a name may become three.
+            fit = len(reject.key or b"") + 3 * len(reject.headers or b"") <= key_room
+            if not fit or len(reject.value or b"") > room:
                 fields["truncated"] = "true"
-            headers.append([(name, str(v).encode(errors="replace")) for name, v in fields.items()])
+            ours = [(name, str(v).encode(errors="replace")) for name, v in fields.items()]
+            headers.append(named_headers(reject.headers if fit else None) + ours)
         sender.send(topic, values, keys, np.array([r.partition for r in rejects]), headers)
 
 

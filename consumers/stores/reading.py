@@ -4,9 +4,8 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 
-from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition, errors
+from kafka import IsolationLevel, KafkaAdminClient, KafkaConsumer, TopicPartition, errors
 from kafka.admin import OffsetSpec
-from kafka.protocol.consumer import IsolationLevel
 
 from stream_lms.errors import SnapshotError
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from kafka import TopicPartition
 
 from stream_lms.engine.engine import Engine
-from stream_lms.engine.status import Status
+from stream_lms.engine.reporting.status import Status
 
 from ..broker.partitioning import SeenKeys
 from ..broker.topics import Topic

@@ -6,8 +6,7 @@ import logging
 from collections.abc import Collection, Sequence
 
 import msgspec
-from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition, errors
-from kafka.protocol.consumer import IsolationLevel
+from kafka import IsolationLevel, KafkaAdminClient, OffsetAndMetadata, TopicPartition, errors
 
 from stream_lms.engine.batches import Spans
 from stream_lms.errors import SnapshotError, UserError

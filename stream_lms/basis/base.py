@@ -55,7 +55,7 @@ def joined(table: Table, kept: Sequence[Hashable], names: Sequence[Hashable], ne
     return narwhals.concat(parts, how="horizontal").to_native() if parts else added
 
 
-class Plan(NamedTuple):
+class Expansion(NamedTuple):
     """How to transform rows that have these keys."""
 
     keys: tuple[Hashable, ...]
@@ -73,7 +73,7 @@ class NumericBasis(Basis):
 
     def __init__(self, on: Any) -> None:
         self.on = on
-        self._last_plan: Plan | None = None
+        self._last_expansion: Expansion | None = None
 
     def _prepare(
         self, chosen: list[Hashable]
@@ -82,34 +82,36 @@ class NumericBasis(Basis):
         raise NotImplementedError
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_last_plan": None}
+        return vars(self) | {"_last_expansion": None}
 
     def clone(self, new_params: Any = None, include_attributes: bool = False) -> Any:
-        self._last_plan = None  # River would copy it, still bound to this object's state
+        self._last_expansion = None  # River would copy it, still bound to this object's state
         return super().clone(new_params, include_attributes)
 
-    def _plan(self, keys: tuple[Hashable, ...]) -> Plan:
-        plan = self._last_plan
-        if plan is None or plan.keys != keys:
+    def _expansion(self, keys: tuple[Hashable, ...]) -> Expansion:
+        expansion = self._last_expansion
+        if expansion is None or expansion.keys != keys:
             chosen = self._chosen(keys)
             replaced = set() if self._keeps_columns else set(chosen)
             kept = [key for key in keys if key not in replaced]
             names, expand = self._prepare(chosen)
             blank = dict.fromkeys([*kept, *names])
-            plan = self._last_plan = Plan(keys, chosen, kept, names, expand, blank)
-        return plan
+            expansion = self._last_expansion = Expansion(keys, chosen, kept, names, expand, blank)
+        return expansion
 
-    def _read_one(self, x: Features) -> tuple[Plan, Floats]:
-        plan = self._plan(tuple(x))
-        values = [*map(x.get, plan.chosen, repeat(0.0))]
+    def _read_one(self, x: Features) -> tuple[Expansion, Floats]:
+        expansion = self._expansion(tuple(x))
+        values = [*map(x.get, expansion.chosen, repeat(0.0))]
         try:
             if hypot(*values) <= LARGEST:  # all plain numbers, which is quick to tell
-                return plan, np.array(values, np.float64, ndmin=2)
+                return expansion, np.array(values, np.float64, ndmin=2)
         except (TypeError, OverflowError):
             pass
-        return plan, np.array([[*checked(dict(zip(plan.chosen, values, strict=True))).values()]])
+        return expansion, np.array(
+            [[*checked(dict(zip(expansion.chosen, values, strict=True))).values()]]
+        )
 
-    def _read_many(self, table: Table) -> tuple[Plan, Floats]:
+    def _read_many(self, table: Table) -> tuple[Expansion, Floats]:
         chosen = self._chosen_in(table)
         values = np.empty((table.rows, len(chosen)))
         if chosen == list(table.names):
@@ -118,20 +120,22 @@ class NumericBasis(Basis):
             for at, name in enumerate(chosen):
                 values[:, at] = numbers(table.column(name), "feature", name)
         Bank.check(values, None, 1.0, chosen)
-        return self._plan(tuple(table.names)), values
+        return self._expansion(tuple(table.names)), values
 
     def transform_one(self, x: Features) -> dict[Any, Any]:
-        plan, values = self._read_one(x)
-        features = plan.blank.copy()
-        for key in plan.kept:
+        expansion, values = self._read_one(x)
+        features = expansion.blank.copy()
+        for key in expansion.kept:
             features[key] = x[key]
-        features.update(zip(plan.names, plan.expand(values, False).tolist()[0], strict=False))
+        features.update(
+            zip(expansion.names, expansion.expand(values, False).tolist()[0], strict=False)
+        )
         return features
 
     def transform_many(self, X: Any) -> Any:
         table = Table(X)
-        plan, values = self._read_many(table)
-        return joined(table, plan.kept, plan.names, plan.expand(values, False))
+        expansion, values = self._read_many(table)
+        return joined(table, expansion.kept, expansion.names, expansion.expand(values, False))
 
     def transform_learn_many(self, X: Any, y: Any = None) -> Any:
         return self.transform_many(X)
@@ -175,19 +179,24 @@ class Learning(PerColumn):
     """A basis that keeps something from the rows it has learned."""
 
     def learn_one(self, x: Features, y: Any = None) -> None:
-        plan, values = self._read_one(x)
-        plan.expand(values, True)
+        expansion, values = self._read_one(x)
+        expansion.expand(values, True)
 
     def learn_many(self, X: Any, y: Any = None) -> None:
-        plan, values = self._read_many(Table(X))
-        plan.expand(values, True)
+        expansion, values = self._read_many(Table(X))
+        expansion.expand(values, True)
 
     def transform_learn_many(self, X: Any, y: Any = None) -> Any:
         table = Table(X)
-        plan, values = self._read_many(table)
-        for column in plan.chosen:
+        expansion, values = self._read_many(table)
+        for column in expansion.chosen:
             self._slots.setdefault(column, len(self._slots))
-        self._last_plan = None  # it may have lent slots that are now taken
-        slots = np.tile([self._slots[column] for column in plan.chosen], table.rows)
+        self._last_expansion = None  # it may have lent slots that are now taken
+        slots = np.tile([self._slots[column] for column in expansion.chosen], table.rows)
         features = self._basis.expand(values.ravel(), slots)
-        return joined(table, plan.kept, plan.names, features.reshape(table.rows, len(plan.names)))
+        return joined(
+            table,
+            expansion.kept,
+            expansion.names,
+            features.reshape(table.rows, len(expansion.names)),
+        )

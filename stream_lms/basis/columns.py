@@ -128,7 +128,7 @@ class Steps(Bumps):
     shape = "sigmoid"
 
 
-class History(ColumnBasis):
+class PastValues(ColumnBasis):
     """A row's features never hold its own value, so the column may be the target."""
 
     keeps_column = True
@@ -148,7 +148,7 @@ _SPECS: dict[str, tuple[type[ColumnBasis], tuple[type, ...], str]] = {
     "gaussian": (Bumps, (int, float, float), "gaussian[:COUNT[:LOW:HIGH]]"),
     "sigmoid": (Steps, (int, float, float), "sigmoid[:COUNT[:LOW:HIGH]]"),
     "fourier": (Harmonics, (float, int), "fourier[:PERIOD[:HARMONICS]]"),
-    "lags": (History, (int,), "lags[:COUNT]"),
+    "lags": (PastValues, (int,), "lags[:COUNT]"),
 }
 
 

@@ -11,7 +11,7 @@ from ..errors import UserError
 from ..estimators.bank import Bank
 from ..estimators.frames import Table, number, numbers
 from .base import Features, Learning, joined
-from .columns import History
+from .columns import PastValues
 from .pipeline import Composable
 
 
@@ -36,7 +36,7 @@ class Lags(Learning):
     """
 
     def __init__(self, count: int = 1, on: Any = None) -> None:
-        super().__init__(History(count), on)
+        super().__init__(PastValues(count), on)
         self.count = count
 
     @property
@@ -70,7 +70,7 @@ class TargetLags(Composable):
 
     def __init__(self, count: int = 1, name: str = "y") -> None:
         self.count, self.name = count, name
-        self._basis = History(count)
+        self._basis = PastValues(count)
 
     @property
     def _supervised(self) -> bool:

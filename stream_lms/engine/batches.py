@@ -125,6 +125,7 @@ class Reject:
     detail: str  # a sentence for a person
     key: bytes | None = None
     value: bytes | None = None
+    headers: bytes | None = None  # as in `Messages`
 
 
 @dataclass(frozen=True, slots=True)

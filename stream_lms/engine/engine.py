@@ -11,20 +11,20 @@ from ..basis.stored import PIPELINE
 from ..errors import UserError
 from ..estimators.base import LinearModel
 from ..snapshots import Snapshot
-from . import hints
 from .batches import SKIPS, Messages, Outcome, Predictions, Reject, Rows
 from .formats import Decoder
 from .job import MESSAGE_KEY, Job
 from .learner import Batch, Learner
 from .overlap import Decoded
 from .predictor import Predictor
-from .ranking import ranked
+from .reporting import hints
+from .reporting.ranking import ranked
+from .reporting.status import Status
 from .state import exports, merging, migration
 from .state.checkpoints import Checkpoints
 from .state.models import Note, build
 from .state.stored import stored_job
 from .state.tally import SUMS
-from .status import Status
 from .values import Cells, parents
 
 PATIENCE = 1000  # events without the target before that is worth a notice
@@ -250,6 +250,6 @@ class Engine:
     @property
     def model(self) -> Any:
         """A copy of the model, as `load` would give it."""
-        from .saved import opened
+        from .loaded.saved import opened
 
         return opened(self.export())

@@ -13,12 +13,12 @@ from ..errors import LimitError
 from ..estimators.bank import Output
 from ..estimators.keys import LONGEST_KEY
 from .batches import LABELS, Messages, Predictions, Reject, Texts
-from .hints import LEAK_CHECKS, LeakCheck
+from .labels.joining import SERVED, Held, Join
 from .overlap import Decoded
 from .predictor import Predictor
+from .reporting.hints import LEAK_CHECKS, LeakCheck
 from .schema import Faults, View
 from .schema.column import Change
-from .state.joining import SERVED, Held, Join
 from .state.tally import Tally
 from .values import Cells
 
@@ -51,12 +51,16 @@ class Batch:
             )
             # Many rows of one Arrow message must not mean as many copies of it.
             value = messages.values[index] if index != previous else None
-            yield Reject(topic, partition, offset, reason, detail, messages.keys[index], value)
+            key, headers = (
+                messages.keys[index],
+                messages.headers[index] if messages.headers else None,
+            )
+            yield Reject(topic, partition, offset, reason, detail, key, value, headers)
             previous = index
 
 
 @dataclass(slots=True)
-class Window:
+class Screened:
     """Rows that have been screened."""
 
     cells: Cells
@@ -65,13 +69,13 @@ class Window:
     teaching: Flags  # may shape the columns
     timed: Flags  # moves the idle clock
 
-    def take(self, start: int, stop: int) -> Window:
+    def take(self, start: int, stop: int) -> Screened:
         if stop - start == len(self.cells):
             return self
         rows = slice(start, stop)
         faults = {row - start: fault for row, fault in self.faults.items() if start <= row < stop}
         flags = self.bare[rows], self.teaching[rows], self.timed[rows]
-        return Window(self.cells.take(rows), faults, *flags)
+        return Screened(self.cells.take(rows), faults, *flags)
 
 
 def _texts(cells: Cells, name: str | None) -> Texts:
@@ -127,7 +131,7 @@ class Learner:
         if changes:
             self._change(window.take(stop, stop + 1), changes, batch)
 
-    def _screen(self, cells: Cells, batch: Batch) -> Window:
+    def _screen(self, cells: Cells, batch: Batch) -> Screened:
         """The first rows, up to one that changes how later ones are screened."""
         job, y = self.job, cells.column(self.job.target)
         teaching, bare, stop = y == y, np.zeros(len(cells), bool), len(cells)
@@ -161,7 +165,7 @@ class Learner:
         if job.weight:
             teaching &= cells.column(job.weight) != 0
         teaching[list(faults)] = False
-        return Window(cells, faults, bare, teaching, timed).take(0, stop)
+        return Screened(cells, faults, bare, teaching, timed).take(0, stop)
 
     def _featureless(self, cells: Cells) -> Flags:
         """The rows with too few features to be events.
@@ -184,7 +188,7 @@ class Learner:
         later = rows[elapsed > models.swept]
         return int(later[0]) if len(later) else len(cells)
 
-    def _change(self, row: Window, changes: list[Change], batch: Batch) -> None:
+    def _change(self, row: Screened, changes: list[Change], batch: Batch) -> None:
         """A row that changes the columns is predicted as any copy of the model would predict it."""
         # With a horizon, a labelled row is predicted by an earlier model, which only `run` has.
         served = None if (self.job.horizon or 1) > 1 else self.predictor.predict(row.cells, SERVED)
@@ -204,7 +208,7 @@ class Learner:
                 self.notices.warn(detail[-20:], f"Rows are being rejected: {detail}.")
 
     def _run(
-        self, window: Window, view: View | None, batch: Batch, served: Floats | None = None
+        self, window: Screened, view: View | None, batch: Batch, served: Floats | None = None
     ) -> None:
         """Predict and learn rows under the columns as they are. `view` may be of more rows."""
         job, cells, bare, teaching = self.job, window.cells, window.bare, window.teaching

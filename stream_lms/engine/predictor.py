@@ -15,8 +15,8 @@ from ..estimators.bank import packed
 from ..estimators.base import LinearModel
 from ..estimators.keys import SHARED, key_text
 from ..kernels.inputs.sparse import FIRST_PLACE
-from .hints import Notices
 from .job import Job
+from .reporting.hints import Notices
 from .schema import Featurizer
 from .schema.column import Cell, number_in
 from .schema.featurizer import Meeting

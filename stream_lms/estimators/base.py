@@ -22,9 +22,9 @@ from ..kernels.monitoring.intervals import interval_settings
 from ..kernels.rules.losses import Loss
 from ..snapshots import Snapshot, StrPath
 from .bank import Bank
-from .diagnosis import diagnose
-from .diagnostics import Diagnostics
 from .frames import Table, canonical, check_weights, checked, number, numbers
+from .insight.diagnosis import diagnose
+from .insight.diagnostics import Diagnostics
 from .insight.display import Explorable
 from .insight.effects import effects
 from .parameters import whole, within
@@ -224,7 +224,8 @@ class LinearModel(Explorable, Uncertainty, base.Estimator):
         fitted = self._fitted()
         if "Overlap.weights" not in self.bank.layout:
             return fitted
-        return fitted + self.bank.section(Overlap, self.slot).weights[: len(fitted)]
+        overlap: Floats = self.bank.section(Overlap, self.slot).weights
+        return fitted + overlap[: len(fitted)]
 
     def _rest_multiple(self) -> float:
         """How much of the rest's weights reaches the prediction."""

@@ -23,7 +23,7 @@ import zstandard
 
 from ..engine.batches import Messages, Schema, Spans
 from ..errors import SnapshotError, UserError
-from .streams import Input, Source, open_input
+from .streams import Input, Source
 
 log = logging.getLogger("stream_lms.files")
 
@@ -87,12 +87,6 @@ class Recorder:
                 os.fsync(self._file.fileno())
                 if kind is not None and not self.count:
                     self.path.unlink()
-
-
-def read_messages(path: Source) -> Iterator[Messages]:
-    """A recording's messages, a block at a time."""
-    with open_input(path) as source:
-        yield from read_recording(source)
 
 
 def read_recording(source: Input) -> Iterator[Messages]:

@@ -19,7 +19,7 @@ from .tables import Columns, typed_rows
 
 
 @runtime_checkable
-class Frame(Protocol):
+class DataFrame(Protocol):
     """A data frame of pandas, Polars or Arrow."""
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
@@ -40,7 +40,7 @@ _NOT_DATA = {
 
 
 def read_batches(
-    path: Source | Frame,
+    path: Source | DataFrame,
     options: FileOptions,
     progress: Progress | None = None,
     *,
@@ -52,7 +52,7 @@ def read_batches(
     Columns in `verbatim` stay text. With a `job`, so do its keys, ids and unused columns.
     """
     columns = Columns(options, job, verbatim)
-    if isinstance(path, Frame):
+    if isinstance(path, DataFrame):
         from .columnar import read_frame
 
         frame = _ahead(typed_rows(read_frame(path, FRAME, columns), columns))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..files.replay import Replay
+    from ..files.playback.replay import Replay
 
 STAGE_MEANINGS = {"I": "steady progress", "II": "near the optimum", "III": "converged"}
 

@@ -10,7 +10,7 @@ from math import nan
 import numpy as np
 
 from ..arrays import Floats
-from ..engine.status import ModelStatus, Status
+from ..engine.reporting.status import ModelStatus, Status
 
 # A window of fewer samples draws the noise instead of the trend.
 SHORTEST_WINDOW = 25

@@ -13,10 +13,10 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..engine.batches import Caution
-from ..engine.status import ModelStatus
+from ..engine.reporting.status import ModelStatus
 from ..estimators.insight.effects import effects
 from ..estimators.keys import SHARED
-from ..files.replay import Replay, rows_of
+from ..files.playback.replay import Replay, rows_of
 from . import STAGE_MEANINGS, charts, words
 from .curves import Curves
 

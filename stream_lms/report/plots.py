@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
-from ..files.replay import Replay
+from ..files.playback.replay import Replay
 from . import STAGE_MEANINGS
 from .charts import Axis
 from .curves import Curves

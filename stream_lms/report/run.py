@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..engine.job import Job
-from ..files.estimators import options_of
 from ..files.options import FileOptions, ReplayOptions
-from ..files.replay import Replay, Watcher, play
+from ..files.playback.estimators import options_of
+from ..files.playback.replay import Replay, Watcher, play
 from ..files.settings import build, refuse_unknown
-from ..files.sources import Frame, Progress
+from ..files.sources import DataFrame, Progress
 from ..files.streams import Source
 from .curves import Curves
 
@@ -86,7 +86,7 @@ class Run(Replay):
 
 
 def replay(
-    path: Source | Frame,
+    path: Source | DataFrame,
     target: str,
     model: Any = None,
     *,

@@ -18,7 +18,7 @@ import pytest
 import stream_lms
 from stream_lms.consumers.cli.commands import cli, main
 from stream_lms.consumers.cli.views import show_summary
-from stream_lms.engine.summary import summarise
+from stream_lms.engine.reporting.summary import summarise
 from stream_lms.files import pacing
 from tests.consumers import options_reference
 from tests.files.samples import INTERCEPT, WEIGHTS, line_rows, read_csv, write_csv, write_recording

@@ -14,7 +14,7 @@ from rich.console import Console
 
 from stream_lms.consumers.cli.demo import feed as demo_feed
 from stream_lms.consumers.cli.demo import view as demo_view
-from stream_lms.engine.status import Status
+from stream_lms.engine.reporting.status import Status
 
 DEMO = [Path(sys.executable).with_name("stream-lms"), "demo", "--json"]
 # The RMSE of each hundred samples is 30, 5, 3 and 20.

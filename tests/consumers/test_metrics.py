@@ -12,8 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from stream_lms.consumers.monitoring.health import Health
 from stream_lms.consumers.monitoring.metrics import HealthCollector
 from stream_lms.consumers.serving.metrics import ServerCollector, Traffic
-from stream_lms.engine.status import ModelStatus, Status
-from stream_lms.estimators.diagnostics import Diagnostics
+from stream_lms.engine.reporting.status import ModelStatus, Status
+from stream_lms.estimators.insight.diagnostics import Diagnostics
 from tests.tools import run
 
 MODEL = ModelStatus(

@@ -15,10 +15,10 @@ from kafka.partitioner import murmur2
 
 from stream_lms import snapshots
 from stream_lms.consumers.cli import main
-from stream_lms.files.recording import read_messages
 from tests.broker.reading import read_topic
 from tests.broker.server import free_ports
 from tests.consumers.running import encoded, events, send, wait_for
+from tests.files.samples import read_messages
 
 COMMAND = [sys.executable, "-m", "stream_lms.consumers"]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from stream_lms.engine.engine import Engine
-from stream_lms.engine.replica import Replica
+from stream_lms.engine.loaded.replica import Replica
 from tests.engine.streams import engine, messages, results, store
 
 ROWS = 3500

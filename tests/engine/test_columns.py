@@ -203,6 +203,17 @@ def test_unix_time_can_be_declared(scale):
     assert weights(learned(counted, types={"t": "time"})[0]) == weights(learned(spelled)[0])
 
 
+def test_unix_seconds_that_also_spell_a_date_and_an_hour_stay_unix_seconds():
+    seconds = np.append(2_000_000_000 + 7000 * np.arange(80), 2024013100 + np.arange(24))
+    spelled = [{"ts": str(np.datetime64(int(s), "s")), "y": float(s % 11)} for s in seconds]
+    counted = [{"ts": int(s), "y": float(s % 11)} for s in seconds]
+    assert weights(learned(counted)[0]) == weights(learned(spelled)[0])
+    singly = learned(counted[:80])[0].model
+    for row in counted[80:]:
+        singly.learn_one({"ts": row["ts"]}, row["y"])
+    assert singly.weights == weights(learned(spelled)[0])
+
+
 @pytest.mark.parametrize("name", ["order-{:06}", "e{}", "{:x}z"])
 def test_an_id_is_left_out(name):
     learner, outcome = learned([e | {"ref": name.format(i)} for i, e in enumerate(line(500))])

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from stream_lms import RLSRegressor, snapshots
 from stream_lms.engine.encoding import arrow_messages, json_messages
 from stream_lms.engine.engine import Engine
-from stream_lms.engine.replica import Replica
+from stream_lms.engine.loaded.replica import Replica
 from tests.engine.streams import engine, job, line, messages, model_bytes, results, rows, store
 
 ROWS = 120

@@ -6,7 +6,7 @@ import pytest
 from stream_lms import RLSRegressor
 from stream_lms.engine.batches import LABELS
 from stream_lms.engine.engine import Engine
-from stream_lms.engine.state.matching import OUTCOMES
+from stream_lms.engine.labels.matching import OUTCOMES
 from tests.engine.streams import engine, job, line, messages, model_bytes, rows, store, weights
 
 

@@ -6,8 +6,8 @@ import pytest
 from stream_lms import snapshots
 from stream_lms.engine.engine import Engine
 from stream_lms.engine.job import SettingsDiffer
-from stream_lms.engine.replica import Replica
-from stream_lms.engine.saved import merged
+from stream_lms.engine.loaded.replica import Replica
+from stream_lms.engine.loaded.saved import merged
 from stream_lms.errors import UserError
 from tests.engine.streams import engine, job, line, messages, model_bytes, store, weights
 

@@ -8,7 +8,7 @@ import pytest
 
 from stream_lms import KeyedRegressor, RLSRegressor, load, snapshots
 from stream_lms.engine.engine import Engine
-from stream_lms.engine.saved import describe_columns, merged, opened
+from stream_lms.engine.loaded.saved import describe_columns, merged, opened
 from stream_lms.errors import SnapshotError, UserError
 from tests.engine.streams import engine, job, line, messages, model_bytes, store, weights
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from stream_lms.engine.replica import Replica
-from stream_lms.engine.summary import summarise
+from stream_lms.engine.loaded.replica import Replica
+from stream_lms.engine.reporting.summary import summarise
 from stream_lms.errors import UserError
 from tests.engine.streams import engine, line, messages, weights
 

@@ -8,7 +8,7 @@ import pytest
 
 from stream_lms import L1Regressor, LMSRegressor
 from stream_lms.basis import Polynomial
-from stream_lms.estimators.diagnosis import diagnose
+from stream_lms.estimators.insight.diagnosis import diagnose
 from tests.estimators.staged import watch
 
 

@@ -6,7 +6,8 @@ import json
 import numpy as np
 
 from stream_lms.engine.batches import Messages, Spans
-from stream_lms.files.recording import Recorder
+from stream_lms.files.recording import Recorder, read_recording
+from stream_lms.files.streams import open_input
 
 WEIGHTS, INTERCEPT, NOISE = {"a": 2.0, "b": -1.0}, 3.0, 0.1
 
@@ -40,3 +41,8 @@ def write_recording(path, rows, milliseconds_apart=10):
             Messages(keys, Spans.of(values), 0 * count, 0 * count + 2, 100 + count, times)
         )
     return path
+
+
+def read_messages(path):
+    with open_input(path) as source:
+        yield from read_recording(source)

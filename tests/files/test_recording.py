@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from stream_lms.engine.batches import Messages, Spans
 from stream_lms.errors import SnapshotError, UserError
 from stream_lms.files import recording
-from stream_lms.files.recording import Recorder, read_messages
+from stream_lms.files.recording import Recorder
+from tests.files.samples import read_messages
 
 # Key, value, topic, partition, offset and timestamp.
 RECORDS = [

@@ -12,10 +12,11 @@ from pyarrow import parquet
 import stream_lms
 from stream_lms.engine.job import Job
 from stream_lms.errors import UserError
-from stream_lms.files import history, pacing, streams
+from stream_lms.files import pacing, streams
 from stream_lms.files.options import FileOptions, ReplayOptions
-from stream_lms.files.outputs import when_whole
-from stream_lms.files.replay import Watcher, play
+from stream_lms.files.playback import history
+from stream_lms.files.playback.outputs import when_whole
+from stream_lms.files.playback.replay import Watcher, play
 from stream_lms.files.sources import read_batches
 from tests.files.samples import NOISE, WEIGHTS, line_rows, read_csv, write_csv, write_recording
 

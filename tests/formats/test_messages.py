@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from stream_lms.engine.batches import REASONS
 from stream_lms.engine.encoding import arrow_messages, json_messages
-from stream_lms.engine.summary import summarise
+from stream_lms.engine.reporting.summary import summarise
 from stream_lms.errors import UserError
 from tests.engine.streams import engine, line, messages, model_bytes, rows, weights
 

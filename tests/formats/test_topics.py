@@ -14,7 +14,8 @@ from stream_lms.consumers.monitoring.health import Health
 from stream_lms.consumers.options import ConsumeOptions
 from stream_lms.consumers.registry.options import RegistryOptions
 from stream_lms.consumers.runtime.consume import consume
-from tests.consumers.running import PATIENCE, wait_for
+from tests.broker.reading import read_topic
+from tests.consumers.running import PATIENCE, run_to_end, wait_for
 from tests.engine.streams import engine, job
 from tests.formats import writers
 from tests.formats.registry import MockRegistry
@@ -59,6 +60,16 @@ def test_a_topic_of_every_format_is_learned_as_json_is(broker, tmp_path, capsys)
     summaries.append(run("replay", file, *model))  # with no registry any more
     for summary in summaries:
         assert (summary["weights"], summary["rejected"]) == (expected_weights(), 10)
+
+
+def test_a_dead_letter_keeps_the_headers_that_name_its_schema(broker):
+    topic, own = broker.create_topic(), [("__value_schema_id", bytes(5)), ("reason", b"theirs")]
+    send(broker, topic, [(b"\x02a", own), (b"{", [("trace", bytes(100_000))]), (b'{"y": 1}', None)])
+    run_to_end(broker, topic, job(), dead_letter_topic=f"{topic}-dead")
+    framed, overlong = read_topic(broker, f"{topic}-dead")
+    assert (framed.value, framed.headers[:2]) == (b"\x02a", own)
+    assert dict(framed.headers)["reason"] == b"malformed"
+    assert dict(overlong.headers).keys() & {"trace", "truncated"} == {"truncated"}
 
 
 @pytest.mark.parametrize("stopped", [False, True], ids=["it comes back", "stopped meanwhile"])

@@ -73,6 +73,9 @@ def test_numbers_as_people_write_them(text):
         ("date", 2024013110, TEN),
         ("time", 20240131100000, TEN),
         ("date", "20240131", datetime(2024, 1, 31)),
+        ("Order Date", 45322, datetime(2024, 1, 31)),
+        ("datetime", "45322.41666667", TEN),
+        ("time", 45322, None),
         ("month", 196401, datetime(1964, 1, 1)),
         ("x", "1964-01", datetime(1964, 1, 1)),
         ("x", "Jan 1964", datetime(1964, 1, 1)),
@@ -149,7 +152,7 @@ TEXTS = st.one_of(
     TIMES.map(datetime.isoformat),
 )
 FIGURES = st.one_of(
-    st.sampled_from([UNIX, UNIX * 10**9, 2024013110, 196401, 1022024, -200, -0.0, math.inf]),
+    st.sampled_from([UNIX, UNIX * 10**9, 2024013110, 45322, 196401, 1022024, -200, -0.0, math.inf]),
     st.floats(),
     st.floats(0, 5e9),
 )

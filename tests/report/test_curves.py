@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_lms.engine.status import Status
+from stream_lms.engine.reporting.status import Status
 from stream_lms.report.charts import Axis, number
 from stream_lms.report.curves import Curves
 

@@ -12,7 +12,7 @@ from stream_lms import KeyedRegressor, LMSRegressor, load, snapshots
 from stream_lms.engine.batches import Messages, Spans
 from stream_lms.engine.engine import Engine
 from stream_lms.engine.job import Job
-from stream_lms.engine.saved import merged
+from stream_lms.engine.loaded.saved import merged
 
 EVENTS, DELAY = 600, 10
 JOB = {"target": "minutes", "key": "depot", "id": "order", "model": "rls", "key_idle": 200.0}

@@ -11,7 +11,7 @@ from stream_lms.consumers.stores.checkpoints import Ledger
 from stream_lms.consumers.stores.state_dir import DATABASE, read_folder
 from stream_lms.engine.engine import Engine
 from stream_lms.engine.job import Job
-from stream_lms.engine.replica import Replica
+from stream_lms.engine.loaded.replica import Replica
 from stream_lms.errors import SnapshotError
 from tests.engine.streams import store
 from tests.estimators.streams import base_stream, every_kind, rms

@@ -16,7 +16,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from stream_lms.engine.job import Job
-from stream_lms.engine.status import Status
+from stream_lms.engine.reporting.status import Status
 from stream_lms.errors import UserError
 
 from ...broker.connection import Connection

@@ -12,7 +12,7 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from stream_lms.engine.status import Status
+from stream_lms.engine.reporting.status import Status
 from stream_lms.report import STAGE_MEANINGS
 from stream_lms.report.curves import Curves
 

@@ -11,7 +11,7 @@ from math import isnan
 import msgspec
 
 from ...errors import LimitError
-from ..hints import listing
+from ..reporting.hints import listing
 from ..values import Word, time_hint, too_many_columns
 from .categories import Category
 from .column import Cell, Column, number_in

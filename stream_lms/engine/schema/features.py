@@ -7,7 +7,7 @@ from math import nan
 from typing import TYPE_CHECKING
 
 from ...errors import LimitError
-from ..hints import Notices
+from ..reporting.hints import Notices
 
 if TYPE_CHECKING:
     from ..state.models import Models

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...arrays import Flags, Floats, Ints
 from ...errors import LimitError
-from ..hints import Notices
+from ..reporting.hints import Notices
 from ..values import Cells, Reader
 from .categories import Category
 from .column import Cell, Change, Column, ColumnCells

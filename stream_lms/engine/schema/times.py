@@ -13,7 +13,7 @@ import numpy as np
 from ...arrays import Flags, Floats, Ints
 from ...basis.columns import Harmonics
 from ..values import DAY, Word, Words
-from .column import Cell, Change, Column, ColumnCells
+from .column import Cell, Change, Column, ColumnCells, number_in
 
 HARMONICS = 3  # of seven whole days, three can give each day its own level
 WIDTH = 2 * HARMONICS
@@ -30,6 +30,10 @@ def _waves(values: Floats, period: float) -> Floats:
     waves += _COARSE - _AT_THE_START
     waves -= _COARSE
     return waves
+
+
+def _has_ten_digits(number: Any) -> Any:
+    return (number >= 1e9) & (number < 1e10)
 
 
 @cache
@@ -55,6 +59,7 @@ class Time(Column, tag="time"):
     day: list[str] = msgspec.field(default_factory=list)
     week: list[str] = msgspec.field(default_factory=list)
     first: str | None = None  # "day", "month" or "unknown", in dates such as 01/02/2024
+    unix: bool = False  # it began in Unix seconds, so 2024013110 is no date and hour
 
     def begin(self) -> None:
         self.first = self.model.date_orders.get(self.field)
@@ -87,7 +92,8 @@ class Time(Column, tag="time"):
     def _clock(self, cell: Cell) -> tuple[float, int]:
         """The second of the day, and the day of the week."""
         one, other = self._readings(cell)
-        days, second = divmod(other if isnan(one) else one, DAY)
+        time, number = other if isnan(one) else one, number_in(cell)
+        days, second = divmod(number if self.unix and _has_ten_digits(number) else time, DAY)
         # 1970 began on a Thursday.
         return second, NO_WEEKDAY if abs(one - other) > 0 else int((days + 3) % 7)
 
@@ -95,7 +101,10 @@ class Time(Column, tag="time"):
         if cells.words is None:
             return np.full(len(cells.own), nan), np.full(len(cells.own), NO_WEEKDAY)
         one, other = self._readings(cells.words)
-        time = np.where(cells.own, np.fmax(one, other), nan)
+        time = np.fmax(one, other)
+        if self.unix:
+            time = np.where(_has_ten_digits(cells.numbers), cells.numbers, time)
+        time = np.where(cells.own, time, nan)
         days = np.floor(np.floor(time) / DAY)  # as exact as `divmod`, and several times as fast
         weekdays = days + 3 - 7 * np.floor((days + 3) / 7)
         sure = cells.own & ~(np.abs(one - other) > 0)
@@ -152,6 +161,8 @@ class Time(Column, tag="time"):
                 f"The dates in {name!r} do not yet show whether the day or the month comes first. "
                 "Their weekday is missing until one does, such as 13/01/2024.",
             )
+        if not (self.day or self.week):
+            self.unix = by_day == number_in(cell)
         second, weekday = self._clock(cell)
         if second > 0 and not self.day:
             self.day = self._add("day", 0.0)

@@ -9,11 +9,11 @@ import numpy as np
 
 from ...estimators.bank import hashable
 from ...snapshots import Snapshot
+from ..labels.joining import Held, Join
 from ..schema.categories import YOUTH, Category
 from ..schema.evidence import PATIENCE, Schema
 from ..schema.numbers import Number
 from ..schema.times import Time
-from .joining import Held, Join
 from .models import Note
 
 # The columns of a waiting event's row. Those between were for widening its interval.

@@ -11,13 +11,13 @@ import numpy as np
 from ...errors import UserError
 from ...estimators.keys import restore_bank
 from ...snapshots import Snapshot
+from ..labels.matching import EVENT, JOINED
 from ..learner import Learner
 from ..predictor import Predictor
 from ..schema import Column
 from ..schema.categories import Category
 from ..schema.times import Time
 from .exports import export, joined_shards, opened, shards_of, waiting_of, with_waiting
-from .matching import EVENT, JOINED
 from .models import Note
 from .stored import stored_job
 
@@ -114,6 +114,7 @@ def _widen_column(mine: Column, theirs: Column) -> dict[Hashable, Hashable]:
     if isinstance(mine, Time) and isinstance(theirs, Time):
         mine.day = mine.day or features.add(theirs.day, 0.0)
         mine.week = mine.week or features.add(theirs.week, 0.0)
+        mine.unix |= theirs.unix
         mine.first = theirs.first if mine.first in (None, "unknown") else mine.first
         names |= zip(theirs.week, mine.week, strict=False)
         return names | dict(zip(theirs.day, mine.day, strict=False))

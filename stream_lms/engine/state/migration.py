@@ -12,9 +12,9 @@ import numpy as np
 from ...errors import UserError
 from ...estimators.base import LinearModel, restore
 from ...snapshots import Snapshot
-from ..hints import listing
 from ..job import LIMITS, MODEL_PARAMETERS, Job, flag
 from ..learner import Learner
+from ..reporting.hints import listing
 from . import exports
 from .exports import export, opened
 from .models import Note, build

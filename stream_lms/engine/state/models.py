@@ -14,18 +14,18 @@ import stream_lms
 
 from ...arrays import Floats, Ints
 from ...basis import ColumnBasis, parse
-from ...basis.columns import History
+from ...basis.columns import PastValues
 from ...errors import LimitError, UserError
 from ...estimators.adaptive import AdaptiveRegressor
 from ...estimators.base import LinearModel
 from ...estimators.classifier import LMSClassifier
-from ...estimators.diagnosis import diagnose
+from ...estimators.insight.diagnosis import diagnose
 from ...estimators.keys import SHARED, Keys
 from ...snapshots import Snapshot
 from ..batches import Texts
-from ..hints import Notices
 from ..job import Job, flag
-from ..status import ModelStatus
+from ..reporting.hints import Notices
+from ..reporting.status import ModelStatus
 from . import idleness
 from .pages import Journal, Pages, grown
 
@@ -69,7 +69,7 @@ def build(job: Job) -> LinearModel:
 
 def bases_of(job: Job) -> dict[str, list[ColumnBasis]]:
     bases = {name: list(map(parse, job.basis[name].split("+"))) for name in sorted(job.basis)}
-    if not all(isinstance(basis, History) for basis in bases.get(job.target, ())):
+    if not all(isinstance(basis, PastValues) for basis in bases.get(job.target, ())):
         raise UserError("The only basis for the target is lags: any other would leak it.")
     if job.target in bases and (job.horizon or 1) > 1:
         raise UserError(

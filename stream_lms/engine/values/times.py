@@ -24,6 +24,7 @@ MONDAY = 4 * DAY  # a time of day that has no date lies on 1970-01-05
 UNIX = "%s"
 # Unless its field is declared a time, a number is Unix time only from 1990 to 2100.
 _EARLIEST, _LATEST = 631_152_000, 4_102_444_800
+_SERIAL_OF_1970 = 25_569  # a spreadsheet counts days from the end of 1899
 
 _DATE = (
     r"\d{1,2}[-/]\d{1,2}[-/](?:\d{4}|\d\d)|\d{1,2}\. ?\d{1,2}\. ?\d{4}|\d\d\.\d\d\.\d\d"
@@ -210,15 +211,20 @@ def is_unix(seconds: Any, always: bool) -> Any:
 
 
 def may_be_compact(number: Any) -> Any:
-    """Whether it starts as a year does, and has an even count of digits from 6 to 14."""
-    found = False
+    """Whether it is a date serial, or starts as a year does and has 6, 8 and so on to 14 digits."""
+    found = (number >= _SERIAL_OF_1970 + _EARLIEST / DAY) & (
+        number < _SERIAL_OF_1970 + _LATEST / DAY
+    )
     for scale in (1e4, 1e6, 1e8, 1e10, 1e12):
         found |= (number >= 19 * scale) & (number < 21 * scale)
     return found
 
 
 def read_compact(number: float, name: str) -> float:
-    """The time that 2024013110 stands for in this field, or NaN."""
+    """The time that 2024013110, or a spreadsheet's 45322, stands for in this field, or NaN."""
+    if number < 1e5:
+        is_date = not _name_parts(name).isdisjoint(("date", "datetime"))
+        return float(round(DAY * (number - _SERIAL_OF_1970))) if is_date else nan
     digits = _COMPACT.fullmatch(repr(number).removesuffix(".0"))
     if digits and (digits[3] or not _name_parts(name).isdisjoint(_CALENDAR_NAMES)):
         year, month, day, *clock = (int(part) for part in digits.groups("0"))

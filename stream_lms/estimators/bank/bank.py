@@ -17,7 +17,8 @@ from ...kernels.layout import RING, SERVED, Fields, Layout, arrange, capacity, f
 from ..terms.slot import drop_terms
 from ..terms.table import check_tables
 from . import format1
-from .calls import Caller, Memory, aligned_zeros
+from .calls import Caller
+from .memory import Memory, aligned_zeros
 from .reordering import clear_places, move_by_name
 
 _RESERVE = 2**27  # floats

@@ -16,25 +16,17 @@ import numpy as np
 from ...arrays import Floats, Ints
 from ...errors import UserError
 from ...kernels.core import LARGEST, Memo
-from ...kernels.jit.state import scalar_offsets, table_keys
-from ...kernels.layout import Arrangement, field_view
+from ...kernels.layout import field_view
 from ...kernels.loop import BATCH, Request, compiled_loop
 from ...kernels.prediction import Output
 from ..frames import check_weights, checked, largest, number
 from ..terms.slot import SlotTerms
+from .memory import Memory, address_of
 
 SparseRows = tuple[Ints, Ints, Floats]  # where each row's pairs start, their positions and values
 _REQUEST = struct.Struct(f"{len(Request)}q")
-_SHARED = scalar_offsets(shared=True)
 _SMALL = 20_000  # floats that are copied in the time that NumPy takes to begin a check
 _NO_SHORTCUT = -1, None, None, None, 0, None
-
-
-def aligned_zeros(size: int) -> Floats:
-    """Zeros that start on a cache line, so that no block straddles two."""
-    spare = np.zeros(size + 8)
-    start = -_address(spare) % 64 // 8
-    return spare[start : start + size]
 
 
 def packed(positions: Sequence[int], values: Iterable[float]) -> bytes:
@@ -45,38 +37,6 @@ def packed(positions: Sequence[int], values: Iterable[float]) -> bytes:
 @lru_cache(maxsize=1024)
 def _packer(count: int, kind: str) -> Callable[..., bytes]:
     return struct.Struct(f"{count}{kind}").pack
-
-
-def _address(floats: Any) -> int:
-    return 0 if floats is None else int(floats.ctypes.data)
-
-
-class Memory:
-    """The state, and the shared floats that tell the driver its shape.
-
-    A bank that grows makes a new one. A call holds on to the one that it began with, so another
-    thread cannot free or reshape what the driver is reading.
-    """
-
-    def __init__(self, rows: Floats, arrangement: Arrangement, block: list[Hashable]) -> None:
-        self.rows, self.arrangement, self.block = rows, arrangement, block
-        self.places = int(arrangement.head[_SHARED["Extent.places"]])
-        self._head = arrangement.head.copy()
-        extent = {"state_address": _address(rows), "slots": len(rows), "features": len(block)}
-        for name, value in extent.items():
-            self._head[_SHARED[f"Extent.{name}"]] = value
-        self.shared = self.new_shared()
-        self.address = _address(self.shared)
-
-    def new_shared(self) -> Floats:
-        shared = aligned_zeros(self.arrangement.shared_size)
-        shared[: len(self._head)] = self._head
-        return shared
-
-    @staticmethod
-    def scratch(shared: Floats, key: str) -> Floats:
-        """What the driver left in a shared array, and all that follows it."""
-        return shared[shared.view(np.int64)[table_keys().index(key)] :]
 
 
 class Caller:
@@ -156,9 +116,9 @@ class Caller:
         shared = memory.new_shared()
         results = np.empty((rows, _written(outputs or int(tickets is not None))))
         arrays = positions, *pairs, y, weights, each_slot, tickets, memos, results
-        shape = rows, _address(X), stride, column_stride, len(names)
-        request = _REQUEST.pack(*shape, *map(_address, arrays), results.shape[1])
-        loop, address = compiled_loop(), _address(shared)
+        shape = rows, address_of(X), stride, column_stride, len(names)
+        request = _REQUEST.pack(*shape, *map(address_of, arrays), results.shape[1])
+        loop, address = compiled_loop(), address_of(shared)
         on_start()
         while isnan(loop(address, slot, BATCH, request, nan, weight)):
             stopped_at = int(memory.scratch(shared, "Staging.stopped_at")[0])
@@ -185,7 +145,7 @@ class Caller:
         """The columns that the model's terms give for a row, as the kernel scales them."""
         memory = self.memory
         shared = memory.new_shared()
-        compiled_loop()(_address(shared), slot, len(x), self.pairs_of(x)[0], nan, 0.0)
+        compiled_loop()(address_of(shared), slot, len(x), self.pairs_of(x)[0], nan, 0.0)
         return memory.scratch(shared, "TermWork.z")
 
     def _slots_in(self, memory: Memory) -> int:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from ..diagnostics import Diagnostics
+    from .diagnostics import Diagnostics
 
 SHOWN_EFFECTS = 5
 

@@ -22,7 +22,7 @@ from ...kernels.rules.terms import (
 from .algebra import inner_products, load_kernels
 from .candidates import LONGEST_LAG, likely_features
 from .search import search
-from .table import Table
+from .table import TermTable
 from .term import Term
 from .window import Window
 
@@ -49,9 +49,9 @@ class SlotTerms:
         )
 
     @property
-    def table(self) -> Table:
+    def table(self) -> TermTable:
         """The one that predictions use."""
-        return Table(self.fit.tables[int(self.served.edition) & 1])
+        return TermTable(self.fit.tables[int(self.served.edition) & 1])
 
     def renew(self) -> None:
         """Choose the terms anew. They serve from the next row on, once the kernel has solved."""
@@ -68,7 +68,7 @@ class SlotTerms:
         if terms:
             self._refit(window, [*linear, *terms], is_first=not held)
         fit.edition, fit.advantage = self.served.edition + 1.0, 0.0
-        Table(fit.tables[int(fit.edition) & 1]).write(linear, terms, window.spans)
+        TermTable(fit.tables[int(fit.edition) & 1]).write(linear, terms, window.spans)
         share, longest = WHILE_PAYING if terms and not has_failed else OTHERWISE
         self.history.next_search = rows + max(min(int(share * rows), longest), self.horizon)
 

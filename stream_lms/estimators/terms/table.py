@@ -18,7 +18,7 @@ REACH = 4.0  # ranges beyond its own, for which a straight line is followed
 _COUNTS = "Core.learned", "History.rows", "Terms.edition", "TermFit.edition"
 
 
-class Table:
+class TermTable:
     """A view of one of a model's two tables."""
 
     def __init__(self, floats: Floats) -> None:

@@ -15,7 +15,7 @@ from ...engine.values.numbers import DecimalMark
 from ...errors import UserError
 from ..streams import Input, line_blocks
 from ..tables import Block, Columns
-from .layout import Layout, find_layout
+from .layout import Dialect, find_layout
 
 MARKS: dict[DecimalMark, str] = {"point": ".", "comma": ","}
 PARSERS = 2
@@ -45,7 +45,7 @@ def read_delimited(source: Input, columns: Columns) -> Iterator[Block]:
 
 
 def _parse(
-    block: bytes, layout: Layout, numeric: list[str], mark: DecimalMark, missing: list[str]
+    block: bytes, layout: Dialect, numeric: list[str], mark: DecimalMark, missing: list[str]
 ) -> Block:
     """Parse the numeric columns at once if every cell allows it; otherwise leave all as text."""
     if layout.spaced_quotes:
@@ -83,7 +83,7 @@ def _may_omit_cells(row: csv.InvalidRow) -> bool:
     return bool(row.expected_columns / 2 <= row.actual_columns < row.expected_columns)
 
 
-def _with_short_rows(block: Block, short: dict[int, csv.InvalidRow], layout: Layout) -> Block:
+def _with_short_rows(block: Block, short: dict[int, csv.InvalidRow], layout: Dialect) -> Block:
     """Put back, in their places, the rows that leave out empty cells at their end."""
     lines = (
         f"{row.text}{layout.separator * (row.expected_columns - row.actual_columns)}\n"
@@ -107,7 +107,7 @@ def _with_short_rows(block: Block, short: dict[int, csv.InvalidRow], layout: Lay
 
 def _read(
     block: bytes,
-    layout: Layout,
+    layout: Dialect,
     types: dict[str, pa.DataType],
     on_ragged_row: object,
     decimal_mark: str,

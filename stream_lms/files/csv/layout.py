@@ -26,7 +26,7 @@ SEPARATORS = "\t;|,"
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class Dialect:
     separator: str
     names: list[str | None]  # one for each field of a row; None for a field to drop
     data_start: int  # in bytes
@@ -41,7 +41,7 @@ class _Record:
     end: int
 
 
-def find_layout(block: bytes, file: str, options: FileOptions, wanted: Sequence[str]) -> Layout:
+def find_layout(block: bytes, file: str, options: FileOptions, wanted: Sequence[str]) -> Dialect:
     """The layout that the first lines show. `wanted` are the names that the options mention."""
     lines = block.splitlines(keepends=True)[:SAMPLE_LINES]
     if min(map(len, lines[-3:]), default=0) > WIDE_BYTES:
@@ -74,7 +74,7 @@ def find_layout(block: bytes, file: str, options: FileOptions, wanted: Sequence[
         *(any(map(looks_numeric, cells)) for cells in zip(*body, strict=True)),
     ]
     start = header.end if header else first.start
-    return Layout(separator, names, start, spaced, ends_in_text=bool(before and not final))
+    return Dialect(separator, names, start, spaced, ends_in_text=bool(before and not final))
 
 
 def _shown(cells: list[str]) -> str:

@@ -44,7 +44,7 @@ def spelt_as(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
 
 
 @dataclass(slots=True)
-class Column:
+class Spelling:
     name: str
     kind: Kind = "unknown"
     unit: str = ""  # what follows every number, such as " kg"
@@ -69,7 +69,7 @@ class Columns:
         # What 1.234 means when no cell says; None where decimal commas are usual.
         self.usual_mark: DecimalMark | None = "point"
         self.kinds: dict[str, str] = {}  # for `Rows.kinds`
-        self._columns: dict[str, Column] = {}
+        self._columns: dict[str, Spelling] = {}
 
     @property
     def named(self) -> list[str]:
@@ -80,9 +80,9 @@ class Columns:
         roles = filter(None, (job.target, job.key, job.id, job.weight))
         return [*roles, *job.features, *job.ignore, *job.types, *job.basis]
 
-    def __getitem__(self, name: str) -> Column:
+    def __getitem__(self, name: str) -> Spelling:
         if name not in self._columns:
-            self._columns[name] = Column(
+            self._columns[name] = Spelling(
                 name,
                 self._given_kind(name),
                 mark=self.options.decimal,
@@ -189,7 +189,7 @@ class Columns:
             return "unused"
         return "unknown"
 
-    def _classify(self, column: Column, sample: pa.Array) -> None:
+    def _classify(self, column: Spelling, sample: pa.Array) -> None:
         if not len(sample):
             return
         cells: list[str] = sample.to_pylist()

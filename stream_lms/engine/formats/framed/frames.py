@@ -52,6 +52,11 @@ def header_pairs(headers: bytes | None) -> Iterator[tuple[bytes, bytes | None]]:
             yield name, None if size < 0 else headers[start:at]
 
 
+def named_headers(headers: bytes | None) -> list[tuple[str, bytes]]:
+    """The same, as a producer takes them."""
+    return [(name.decode(errors="replace"), value or b"") for name, value in header_pairs(headers)]
+
+
 def frames_of(spans: Spans, headers: Spans | None, header: bytes) -> Frames:
     codes, distinct = np.full(len(spans), -1), dict[Frame, int]()
     if headers is not None and (headers.length > len(header)).any() and header in headers.data:

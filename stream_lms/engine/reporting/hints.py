@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats
-from .batches import Caution
-from .job import MESSAGE_KEY, Job, flag
-from .values import fold
+from ...arrays import Floats
+from ..batches import Caution
+from ..job import MESSAGE_KEY, Job, flag
+from ..values import fold
 
 # The rows between each two of these counts are checked for a leak.
 LEAK_CHECKS = (0, 48, 304, 1328)

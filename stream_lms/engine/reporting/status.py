@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..estimators.diagnostics import Diagnostics
-    from ..estimators.insight.worst_keys import KeyScore
+    from ...estimators.insight.diagnostics import Diagnostics
+    from ...estimators.insight.worst_keys import KeyScore
 
 
 @dataclass(frozen=True, slots=True)

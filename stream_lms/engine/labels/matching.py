@@ -14,7 +14,7 @@ import numpy as np
 from ...arrays import Flags, Floats, Ints
 from ...kernels.jit import entry, kernel
 from ..batches import Texts
-from .pages import grown
+from ..state.pages import grown
 
 OUTCOMES = ("joined", "expired_events", "expired_labels", "repeated_events", "repeated_labels")
 JOINS, EXPIRED_EVENTS, EXPIRED_LABELS, REPEATED_EVENTS, REPEATED_LABELS = range(len(OUTCOMES))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from math import nan
 from typing import Literal
 
-from .insight.display import diagnostics_text
+from .display import diagnostics_text
 
 
 @dataclass(frozen=True, slots=True)

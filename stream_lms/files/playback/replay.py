@@ -11,22 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from .. import snapshots
-from ..arrays import Floats, Ints
-from ..engine.batches import Messages, Outcome, Predictions, Reject, Rows
-from ..engine.engine import Engine
-from ..engine.job import Job
-from ..engine.status import Status
-from ..engine.summary import summarise
-from ..errors import UserError
-from ..estimators.base import LinearModel
-from ..snapshots import Snapshot
+from ... import snapshots
+from ...arrays import Floats, Ints
+from ...engine.batches import Messages, Outcome, Predictions, Reject, Rows
+from ...engine.engine import Engine
+from ...engine.job import Job
+from ...engine.reporting.status import Status
+from ...engine.reporting.summary import summarise
+from ...errors import UserError
+from ...estimators.base import LinearModel
+from ...snapshots import Snapshot
+from ..options import FileOptions, ReplayOptions
+from ..pacing import Batch, is_recorded, paced
+from ..sources import FRAME, DataFrame, Progress, read_batches
+from ..streams import Source, shown
 from .history import History
-from .options import FileOptions, ReplayOptions
 from .outputs import check_outputs, when_whole, write_predictions
-from .pacing import Batch, is_recorded, paced
-from .sources import FRAME, Frame, Progress, read_batches
-from .streams import Source, shown
 
 RECENT_PREDICTIONS = 300
 RECENT_OF_KEYS = 100_000  # so that the report finds some of each key
@@ -118,7 +118,7 @@ class Watcher:
 
 
 def play(
-    path: Source | Frame,
+    path: Source | DataFrame,
     job: Job,
     reading: FileOptions,
     options: ReplayOptions,
@@ -131,7 +131,7 @@ def play(
 ) -> Replay:
     """Without `keep_predictions`, only the latest are kept and memory does not grow with rows."""
     outputs = {"--predictions": options.predictions, "--save": options.save}
-    file = None if isinstance(path, Frame) else path
+    file = None if isinstance(path, DataFrame) else path
     check_outputs(outputs, {"the input": file})
     check_outputs({"--predictions": options.predictions}, {"--start-from": options.start_from})
     engine = Engine(job, snapshots.read(options.start_from) if options.start_from else start)

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from .. import snapshots
-from ..basis.stored import PIPELINE, restore_pipeline
-from ..estimators.base import restore
-from ..estimators.keyed import restore_keyed
-from ..snapshots import Snapshot, StrPath
+from ... import snapshots
+from ...basis.stored import PIPELINE, restore_pipeline
+from ...estimators.base import restore
+from ...estimators.keyed import restore_keyed
+from ...snapshots import Snapshot, StrPath
+from ..state import exports
+from ..state.merging import side_by_side
+from ..state.stored import stored_job
 from .raw import KeyedRawRegressor, RawRegressor
-from .state import exports
-from .state.merging import side_by_side
-from .state.stored import stored_job
 
 if TYPE_CHECKING:
-    from .engine import Engine
+    from ..engine import Engine
 
 
 def load(path: StrPath) -> Any:

@@ -13,9 +13,9 @@ from ...arrays import Flags, Floats, Ints
 from ...estimators.bank import hashable
 from ...snapshots import Snapshot
 from ..batches import Texts
+from ..state.models import Models, Note
+from ..state.pages import Journal, Pages, grown
 from .matching import EVENT, HOLDS, LONGEST_ID, TURN, Holds, Matcher, Matches
-from .models import Models, Note
-from .pages import Journal, Pages, grown
 
 if TYPE_CHECKING:
     from ..schema import Layout

@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from ..kernels.core import Rule
-from ..kernels.tuning.rivals import FASTER, MOVING, SLOWER
+from ...kernels.core import Rule
+from ...kernels.tuning.rivals import FASTER, MOVING, SLOWER
 from .diagnostics import Diagnostics
 
 WORTHWHILE, SURE = 0.02, 1.5  # of the loss, and standard errors, by which a rival must win

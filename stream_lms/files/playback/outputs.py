@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from .. import snapshots
-from ..engine.batches import Predictions
-from ..errors import UserError
-from .streams import STANDARD_INPUT, Source
+from ... import snapshots
+from ...engine.batches import Predictions
+from ...errors import UserError
+from ..streams import STANDARD_INPUT, Source
 
 
 def check_outputs(

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from ..engine.status import Status
-from .pacing import Batch, part
+from ...engine.reporting.status import Status
+from ..pacing import Batch, part
 
 MOST_POINTS = 128
 FIRST_STRIDE = 8

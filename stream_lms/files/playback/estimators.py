@@ -6,13 +6,13 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from ..engine.job import MODEL_PARAMETERS
-from ..engine.raw import RawRegressor
-from ..engine.state.models import KINDS
-from ..errors import UserError
-from ..estimators.base import LinearModel
-from ..estimators.keyed import KeyedRegressor
-from ..snapshots import Snapshot, decode, encode
+from ...engine.job import MODEL_PARAMETERS
+from ...engine.loaded.raw import RawRegressor
+from ...engine.state.models import KINDS
+from ...errors import UserError
+from ...estimators.base import LinearModel
+from ...estimators.keyed import KeyedRegressor
+from ...snapshots import Snapshot, decode, encode
 
 
 def options_of(

@@ -6,15 +6,15 @@ from collections.abc import Collection, Mapping
 from math import isnan
 from typing import Self
 
-from ..errors import UserError
-from ..estimators.bank import Output
-from ..snapshots import Snapshot
-from .job import MESSAGE_KEY
-from .predictor import Predictor, Row, holder_of
-from .state.checkpoints import Stored
-from .state.exports import opened, saved_job, shards_of
-from .state.models import Note
-from .state.stored import stored_job
+from ...errors import UserError
+from ...estimators.bank import Output
+from ...snapshots import Snapshot
+from ..job import MESSAGE_KEY
+from ..predictor import Predictor, Row, holder_of
+from ..state.checkpoints import Stored
+from ..state.exports import opened, saved_job, shards_of
+from ..state.models import Note
+from ..state.stored import stored_job
 
 NO_TARGET = "(target)"  # a model saved from Python does not know its target's name
 

@@ -9,20 +9,20 @@ from typing import Literal
 
 import numpy as np
 
-from ..kernels.core import TINY_SQUARE, Rule
-from ..kernels.monitoring import residuals
-from ..kernels.monitoring.scores import MEMORY, Scores
-from ..kernels.monitoring.stages import Progress, Stage
-from ..kernels.rules.givens import REPLAYED, Factors
-from ..kernels.tuning.drift import Drift
-from ..kernels.tuning.ridge import Ridge
-from ..kernels.tuning.rivals import Race
-from ..kernels.tuning.sensitivity import Evidence
-from ..kernels.tuning.step_size import Control
+from ...kernels.core import TINY_SQUARE, Rule
+from ...kernels.monitoring import residuals
+from ...kernels.monitoring.scores import MEMORY, Scores
+from ...kernels.monitoring.stages import Progress, Stage
+from ...kernels.rules.givens import REPLAYED, Factors
+from ...kernels.tuning.drift import Drift
+from ...kernels.tuning.ridge import Ridge
+from ...kernels.tuning.rivals import Race
+from ...kernels.tuning.sensitivity import Evidence
+from ...kernels.tuning.step_size import Control
+from ..bank import Bank
+from ..fit import Fit
 from .advice import CommandLine, Python, advise, better_step
-from .bank import Bank
 from .diagnostics import Diagnostics
-from .fit import Fit
 
 _STAGES: tuple[Literal["I", "II", "III"], ...] = ("I", "II", "III")
 _SIGNIFICANT = 25.0  # a χ² that a right model reaches about four times in a million

@@ -10,23 +10,23 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ..arrays import Floats
-from ..errors import UserError
-from ..estimators.base import Features, LinearModel
-from ..estimators.frames import Table, check_weights, number, numbers
-from ..estimators.insight.worst_keys import KeyScore, worst_keys
-from ..estimators.keyed import KeyedRegressor, Routing
-from ..estimators.keys import SHARED, key_text
-from ..kernels.core import LARGEST
-from ..snapshots import Snapshot
-from .batches import Messages
-from .job import Job
-from .learner import Batch, Learner
-from .predictor import Predictor, holder_of
-from .ranking import field_effects
-from .state.exports import export, joined_shards, opened, shards_of
-from .state.stored import stored_job
-from .values import Cells
+from ...arrays import Floats
+from ...errors import UserError
+from ...estimators.base import Features, LinearModel
+from ...estimators.frames import Table, check_weights, number, numbers
+from ...estimators.insight.worst_keys import KeyScore, worst_keys
+from ...estimators.keyed import KeyedRegressor, Routing
+from ...estimators.keys import SHARED, key_text
+from ...kernels.core import LARGEST
+from ...snapshots import Snapshot
+from ..batches import Messages
+from ..job import Job
+from ..learner import Batch, Learner
+from ..predictor import Predictor, holder_of
+from ..reporting.ranking import field_effects
+from ..state.exports import export, joined_shards, opened, shards_of
+from ..state.stored import stored_job
+from ..values import Cells
 
 _OUTPUTS = 3  # a prediction and its interval
 _WEIGHT = "\0weight"

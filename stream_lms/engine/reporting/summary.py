@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..estimators.insight.worst_keys import worst_first
+from ...estimators.insight.worst_keys import worst_first
 from .status import Status
 
 

@@ -9,15 +9,15 @@ from math import sqrt
 
 import numpy as np
 
-from ..arrays import Floats
-from ..basis.columns import Bumps, Powers
-from ..estimators.insight.effects import largest_first, moments, variance_of_terms
-from ..estimators.insight.worst_keys import scores_of, worst_keys
-from ..estimators.keys import SHARED
-from .predictor import Predictor
-from .schema.categories import Category
-from .schema.column import Column
-from .schema.numbers import Number
+from ...arrays import Floats
+from ...basis.columns import Bumps, Powers
+from ...estimators.insight.effects import largest_first, moments, variance_of_terms
+from ...estimators.insight.worst_keys import scores_of, worst_keys
+from ...estimators.keys import SHARED
+from ..predictor import Predictor
+from ..schema.categories import Category
+from ..schema.column import Column
+from ..schema.numbers import Number
 from .status import ModelStatus, Status
 
 EXACT_VALUES = 1024  # of a large category; a sample of as many stands for the others

@@ -1,0 +1,1 @@
+"""Stored models, opened to predict and learn from Python or the server."""

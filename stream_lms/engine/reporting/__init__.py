@@ -1,0 +1,1 @@
+"""What an engine says about itself: its status, its summary and its notices."""

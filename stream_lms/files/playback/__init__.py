@@ -1,0 +1,1 @@
+"""A replay: feeding a file to the engine, and keeping what comes out."""
