@@ -18,6 +18,7 @@ from .objects import Objects
 from .protocol import Listener, Refusal
 
 SLOW_RUN = 64  # messages decoded without a mould before one is tried again
+IN_CACHE = 512  # messages whose objects are made and freed together, so that their memory is reused
 
 
 def parse(data: bytes) -> Any:
@@ -58,24 +59,26 @@ class Json:
         mould = self._moulder.mould
         if mould is None or any(map(self._reader.kind, mould.containers)):
             return 0
-        rows: list[Any] = []
-        refused: list[int] = []
-        pending = map(mould.decode, payloads)
-        while (done := len(rows) + len(refused)) < len(payloads):
-            try:
-                rows.extend(pending)  # keeps what it had decoded when one fails
+        columns: dict[str, list[Any]] = {path: [] for path in mould.scalars}
+        numbers, kept, done, fits = bytearray(), np.ones(len(payloads), bool), 0, True
+        while fits and done < len(payloads):
+            rows: list[Any] = []
+            try:  # `extend` keeps what it had decoded when one fails
+                rows.extend(map(mould.decode, payloads[done : done + IN_CACHE]))
+                done += len(rows)
             except (ValueError, RecursionError):
-                done = len(rows) + len(refused)
+                done += len(rows) + 1
                 try:
-                    rows.append(msgspec.convert(parse(payloads[done]), mould.struct))
+                    rows.append(msgspec.convert(parse(payloads[done - 1]), mould.struct))
                 except Refusal as refusal:
-                    listener.refuse(int(source[done]), *refusal.args)
-                    refused.append(done)
+                    listener.refuse(int(source[done - 1]), *refusal.args)
+                    kept[done - 1] = False
                 except (msgspec.ValidationError, OverflowError):
-                    break
-        if rows:
-            kept = np.delete(source[:done], refused) if refused else source[:done]
-            yield mould.cells(rows, kept, self._reader)
+                    done, fits = done - 1, False
+            numbers += mould.spread(rows, columns)
+        if len(source := source[:done][kept[:done]]):
+            block = np.frombuffer(numbers).reshape(len(source), len(mould.numbers))
+            yield self._reader.from_columns(columns, source, (mould.numbers, block.T))
         return done
 
     def _any_shape(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from itertools import chain
+import struct
+from contextlib import suppress
+from itertools import chain, starmap
 from math import nan
 from operator import attrgetter
 from typing import Any
@@ -10,8 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ...arrays import Ints
-from ..values import Cells, Reader
+from ..values import Reader
 from ..values.reader import DEEPEST
 
 SCALAR = float | int | bool | str | None
@@ -24,10 +25,13 @@ class Mould:
 
     def __init__(self, shape: dict[str, Shape]) -> None:
         self._routes: dict[str, str] = {}  # a field's path, and its attribute in the Struct
-        self._scalars: list[str] = []  # the fields that have held more than numbers
+        self.scalars: list[str] = []  # the fields that have held more than numbers
         self.containers: list[str] = []
         self.struct = self._define(shape, "", "")
         self.decode = msgspec.json.Decoder(self.struct).decode
+        worded = set(self.scalars)
+        self.numbers = [path for path in self._routes if path not in worded]
+        self._pack = struct.Struct(f"{len(self.numbers)}d").pack
         routes = tuple(self._routes.values())
         self._leaves: Any = msgspec.structs.astuple
         if routes != self.struct.__struct_fields__:
@@ -56,7 +60,7 @@ class Mould:
             else:
                 if inner is SCALAR:
                     self._routes[path] = route + attribute
-                    self._scalars.append(path)
+                    self.scalars.append(path)
                 fields.append((attribute, inner, None))
         return msgspec.defstruct(
             "Message",
@@ -68,19 +72,18 @@ class Mould:
             gc=False,
         )
 
-    def cells(self, rows: list[Any], source: Ints, reader: Reader) -> Cells:
-        values: Any = chain.from_iterable(map(self._leaves, rows))
-        paths, columns = list(self._routes), {}
-        if self._scalars:
-            values = list(values)
-            for path in self._scalars:
-                every = slice(paths.index(path), None, len(paths))
-                columns[path] = values[every]
-                del values[every]
-                paths.remove(path)
-        numbers = np.fromiter(values, np.float64, len(paths) * len(rows))
-        numbers = numbers.reshape(len(rows), len(paths))
-        return reader.from_columns(columns, source, (paths, numbers.T))
+    def spread(self, rows: list[Any], columns: dict[str, list[Any]]) -> bytes:
+        """Gives the rows' `numbers` as doubles, and adds their other values to `columns`."""
+        if not self.scalars:
+            with suppress(struct.error):  # at a null
+                return b"".join(starmap(self._pack, map(self._leaves, rows)))
+        values, paths = list(chain.from_iterable(map(self._leaves, rows))), list(self._routes)
+        for path in self.scalars:
+            every = slice(paths.index(path), None, len(paths))
+            columns[path] += values[every]
+            del values[every]
+            paths.remove(path)
+        return np.fromiter(values, np.float64, len(values)).tobytes()
 
 
 class Moulder:
