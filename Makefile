@@ -1,7 +1,7 @@
 # Each target makes the virtual environment it needs.
 PYTHON ?= python3
 
-.PHONY: demo test lint kafka faults soak fuzz bench wheel-check clean
+.PHONY: demo test lint kafka faults soak fuzz bench lowest wheel-check clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/stream-lms demo
@@ -28,6 +28,16 @@ fuzz: .venv-fuzz/ready
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks
+
+# The tests and the wheel, with each of our dependencies at the oldest version that we allow.
+lowest:
+	mkdir -p build
+	sed -nE '/^fuzz/q; s/.*"([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml >build/lowest.txt
+	PIP_CONSTRAINT=$(CURDIR)/build/lowest.txt $(MAKE) wheel-check
+	$(PYTHON) -m venv .venv-lowest
+	sed -i.all /confluent-kafka/d build/lowest.txt  # the tests' serializers need a newer one
+	.venv-lowest/bin/pip install --quiet --constraint build/lowest.txt --editable '.[test]'
+	.venv-lowest/bin/python -m pytest
 
 wheel-check:
 	PYTHON=$(PYTHON) bash tests/check_wheel.sh

@@ -20,6 +20,7 @@ from stream_lms.arrays import Floats
 WARM_UP, SHUFFLED_ROWS = 480, 12_000
 MEMORY, LONGEST_WAIT = 20_000, 2000  # rows that the trees train on, and between trainings
 BOOSTING = {"num_leaves": 15, "min_data_in_leaf": 10, "max_bin": 63, "num_threads": 1}
+DAYS = "steel=96 nwpbias=25 births=7 calls=169 elecdemand=48 sunspots=19 taylor=48"
 CASES = ("Next row", "24 rows ahead", "Shuffled")
 
 
@@ -81,7 +82,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--day", nargs="*", default=["steel=96", "nwpbias=25"], metavar="NAME=ROWS")
+    parser.add_argument("--day", nargs="*", default=DAYS.split(), metavar="NAME=ROWS")
     options = parser.parse_args()
     days = dict(pair.split("=") for pair in options.day)
     paths = sorted(options.folder.glob("*.csv*"))

@@ -198,8 +198,10 @@ def _connection(values: Values) -> Connection | None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status."""
-    if arguments is None:  # collecting numba's objects at exit is a fifth of a small replay
-        atexit.register(gc.freeze)
+    if arguments is None:  # the process is ours
+        atexit.register(gc.freeze)  # collecting numba's objects is a fifth of a small replay
+        # Having freed a block this large, glibc keeps a batch's memory for the next (mallopt(3)).
+        bytes(30 << 20)
     try:
         return int(cli.main(arguments, "stream-lms", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:

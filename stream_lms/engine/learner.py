@@ -23,6 +23,7 @@ from .state.tally import Tally
 from .values import Cells
 
 WINDOW_AFTER_CHANGE = 32  # changes come in bursts, and each wastes the rest of a window
+MOST_ENCODED = 2**22  # rows times features in a window, however far bases expand a field
 FAR_VALUES = 8  # remembered, to notice one that repeats
 INTERVAL = slice(Output.UPPER + 1)  # a prediction and its bounds
 
@@ -100,6 +101,7 @@ class Learner:
     def learn(self, cells: Cells, batch: Batch) -> None:
         start, span, singly = 0, len(cells), 0
         while start < len(cells):
+            span = min(span, MOST_ENCODED // (self.featurizer.layout.width + 1) + 1)
             window = cells.take(slice(start, start + (1 if start < singly else span)))
             self._done = 0
             try:

@@ -14,6 +14,7 @@ from ..engine.batches import Messages, Rows
 from ..engine.formats import Decoder
 from ..engine.job import Job
 from ..engine.values import DAY, Cells, Reader
+from ..engine.values.arrays import of_integers
 from ..engine.values.times import MONDAY, named_like_a_time
 from ..errors import LimitError, UserError
 from .pacing import Batch
@@ -102,4 +103,6 @@ def _sample(batch: Batch, job: Job | None) -> Iterator[Cells]:
         or named_like_a_time(field.name)
         or _is_year(field.name)
     ]
-    return reader.from_table(batch.table.select(names).take(rows), rows) if names else iter(())
+    if not names:
+        return iter(())
+    return reader.from_table(batch.table.select(names).take(of_integers(rows)), rows)

@@ -302,6 +302,14 @@ def test_help_imports_nothing_heavy():
     assert not {"numpy", "numba", "river", "pyarrow", "kafka"} & set(imported)
 
 
+def test_a_small_replay_does_not_wait_for_pandas(tmp_path):
+    rows = [row | {"town": ["A", "B", ""][n % 3], "at": "2024-01-31"} for n, row in enumerate(ROWS)]
+    write_csv(tmp_path / "line.csv", rows)
+    line = [sys.executable, "-X", "importtime", *PROGRAM[1:], *REPLAY.split()]
+    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "pandas" not in done.stderr.split()
+
+
 def test_a_pipe_is_replayed_with_progress_and_plain_logs_on_a_terminal(run, tmp_path):
     expected = run(f"{REPLAY} --json").out
     screen, terminal = pty.openpty()

@@ -7,7 +7,6 @@ import pytest
 import yaml
 
 from stream_lms.consumers.cli.commands import cli
-from stream_lms.consumers.cli.parsing import variable
 
 FILES = sorted((Path(__file__).parents[2] / "docker" / "kubernetes").glob("*.yml"))
 RESOURCES = [resource for path in FILES for resource in yaml.safe_load_all(path.read_text())]
@@ -34,10 +33,10 @@ def test_a_container_has_the_options_that_it_needs_and_listens_where_it_is_probe
     given = command.make_context(name, arguments).params
     variables = {*shared, *(entry["name"] for entry in container.get("env", ()))}
 
-    assert {variable(s.name) for s in command.settings.values() if s.required} <= variables
-    assert variables - {*shared} <= set(map(variable, command.settings))
-    assert {*shared} <= set(map(variable, cli.commands["consume"].settings))
+    assert {s.envvar for s in command.settings.values() if "[required]" in s.help} <= variables
+    assert variables - {*shared} <= {s.envvar for s in command.settings.values()}
+    assert {*shared} <= {s.envvar for s in cli.commands["consume"].settings.values()}
     (port,) = container["ports"]
-    assert (given.get("port") or given["metrics_port"]) == (str(port["containerPort"]),)
+    assert (given.get("port") or given["metrics_port"]) == port["containerPort"]
     probes = [container[f"{kind}Probe"] for kind in ("startup", "liveness", "readiness")]
     assert {probe["httpGet"]["port"] for probe in probes} == {port["name"]}

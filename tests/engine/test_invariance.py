@@ -220,3 +220,14 @@ def test_the_engine_is_the_estimator():
     errors, status = (served - [event["y"] for event in events])[1:], learner.status()
     assert status.squared_error == pytest.approx(errors @ errors, rel=1e-12)
     assert status.absolute_error == pytest.approx(np.abs(errors).sum(), rel=1e-12)
+
+
+@pytest.mark.parametrize("options", [{}, {"key": "shop"}, {"id": "n"}], ids=str)
+def test_decoding_beside_the_kernel_changes_nothing(options):
+    events = [e | {"shop": f"s{n % 7}", "n": n} for n, e in enumerate(line(13_000))]
+    events[9000:] = [e | {"late": n % 3} for n, e in enumerate(events[9000:])]
+    events[5000], events[12_500] = b"{", None
+    stream, overlapped, apart = messages(events), engine(**options), engine(**options)
+    pieces = (stream.take(slice(at, at + 512)) for at in range(0, len(stream), 512))
+    expected = results(apart, list(map(apart.feed, pieces)))
+    assert results(overlapped, [overlapped.feed(stream)]) == expected

@@ -1,4 +1,4 @@
-"""Arrow arrays as NumPy arrays. `to_numpy` would import pandas, which outlasts a small job."""
+"""Arrow arrays and NumPy's. `to_numpy` and `array` import pandas, which outlasts a small job."""
 
 from __future__ import annotations
 
@@ -26,6 +26,20 @@ def values(array: pa.Array, dtype: type[np.generic], null: float) -> Any:
         return found
     valid = np.unpackbits(np.frombuffer(validity, np.uint8), count=stop, bitorder="little")
     return np.where(valid[array.offset :], found, null)
+
+
+def of_integers(integers: Ints) -> pa.Array:
+    import pyarrow as pa
+
+    return pa.Array.from_buffers(pa.int64(), len(integers), [None, pa.py_buffer(integers)])
+
+
+def of_texts(texts: list[str]) -> pa.Array:
+    import pyarrow as pa
+
+    encoded = [text.encode() for text in texts]
+    parts = np.cumsum([0, *map(len, encoded)], dtype=np.int32), b"".join(encoded)
+    return pa.StringArray.from_buffers(len(texts), *map(pa.py_buffer, parts))
 
 
 def holds_containers(kind: pa.DataType) -> bool:

@@ -262,7 +262,7 @@ class Reader:
         if table.num_columns > self.job.max_columns:
             raise too_many_columns(self.job)
         nested = any(map(arrays.holds_containers, table.schema.types))
-        step = max(MOST_CELLS // 4 // max(table.num_columns, 1), 1024)
+        step = max(MOST_CELLS // max(table.num_columns, 1), 1024)
         for start in range(0, len(source), step):
             part, rows = table.slice(start, step), source[start : start + step]
             if nested:

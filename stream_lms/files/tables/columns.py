@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from ...engine.job import Job
 from ...engine.values import Word, too_many_columns
+from ...engine.values.arrays import of_texts
 from ...engine.values.numbers import DecimalMark
 from ...engine.values.scalars import BLANKS, NESTED, shared_scalars
 from ...engine.values.times import DateOrder
@@ -166,7 +167,7 @@ class Columns:
                 values = numbers.parse(cells, column.mark or self.mark or "point", column.unit)
             case "flag":
                 cells = self._present(cells)
-                values = pc.index_in(pc.ascii_lower(cells), pa.array(["false", "true"]))
+                values = pc.index_in(pc.ascii_lower(cells), of_texts(["false", "true"]))
                 values = values.cast(pa.bool_())
             case "date":
                 return dates.respell(self._present(cells), column.order or "dmy"), None
@@ -223,5 +224,5 @@ class Columns:
 
 
 def _without(cells: pa.Array, words: list[str]) -> pa.Array:
-    absent = pc.is_in(cells, pa.array(words, pa.string()))
-    return pc.if_else(absent, None, cells) if absent.true_count else cells
+    absent = pc.is_in(cells, of_texts(words))
+    return pc.if_else(absent, pa.nulls(1)[0], cells) if absent.true_count else cells

@@ -106,4 +106,4 @@ def _candidates(columns: list[pa.Array]) -> dict[int, str]:
 
 def _filled(cells: pa.Array) -> Flags:
     is_text = cells.type == pa.string()
-    return arrays.flags(pc.not_equal(cells, "") if is_text else cells.is_valid())
+    return arrays.flags(pc.binary_length(cells).cast(pa.bool_()) if is_text else cells.is_valid())
