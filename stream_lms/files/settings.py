@@ -82,7 +82,7 @@ class Setting(click.Option):
             text += f" [default: {self.preset}]"
         if isinstance(kinds[0], inspect.BoolType):
             spelling += f"/--no-{spelling[2:]}" * (self.preset is not False)
-            more = {"is_flag": True, "default": None, "type": click.BOOL}
+            more = {"is_flag": True, "default": None}
         else:
             kind = Value(field.type, kinds, self.secret)
             if isinstance(kinds[0], inspect.LiteralType) and len(kinds) == 1:
