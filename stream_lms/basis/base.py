@@ -107,9 +107,8 @@ class NumericBasis(Basis):
                 return expansion, np.array(values, np.float64, ndmin=2)
         except (TypeError, OverflowError):
             pass
-        return expansion, np.array(
-            [[*checked(dict(zip(expansion.chosen, values, strict=True))).values()]]
-        )
+        row = checked(dict(zip(expansion.chosen, values, strict=True)))
+        return expansion, np.array([[*row.values()]])
 
     def _read_many(self, table: Table) -> tuple[Expansion, Floats]:
         chosen = self._chosen_in(table)
@@ -127,9 +126,8 @@ class NumericBasis(Basis):
         features = expansion.blank.copy()
         for key in expansion.kept:
             features[key] = x[key]
-        features.update(
-            zip(expansion.names, expansion.expand(values, False).tolist()[0], strict=False)
-        )
+        (expanded,) = expansion.expand(values, False).tolist()
+        features.update(zip(expansion.names, expanded, strict=True))
         return features
 
     def transform_many(self, X: Any) -> Any:
@@ -194,9 +192,5 @@ class Learning(PerColumn):
         self._last_expansion = None  # it may have lent slots that are now taken
         slots = np.tile([self._slots[column] for column in expansion.chosen], table.rows)
         features = self._basis.expand(values.ravel(), slots)
-        return joined(
-            table,
-            expansion.kept,
-            expansion.names,
-            features.reshape(table.rows, len(expansion.names)),
-        )
+        features = features.reshape(table.rows, len(expansion.names))
+        return joined(table, expansion.kept, expansion.names, features)

@@ -94,6 +94,7 @@ def entry(function: F, in_lanes: bool = False) -> F:
 
     numba notices edits to the function's own file only, so the cache is also named after every
     source file in its folder and in `kernels`, which is where its callees must live.
+    A function `in_lanes` keeps the GIL, and is compiled as `_LanesLibrary` says.
     """
     folder = Path(function.__code__.co_filename).parent
     sources = sorted({*folder.glob("*.py"), *Path(__file__).parents[1].rglob("*.py")})
