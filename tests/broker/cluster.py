@@ -1,7 +1,10 @@
 """Three brokers and a controller of their own, so that any two brokers may be down."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+
+from kafka.errors import KafkaConnectionError
 
 from .server import Broker, cluster_id, free_ports
 
@@ -45,11 +48,21 @@ class Cluster:
     def __exit__(self, *_):
         self._running.close()
 
+    def _describe(self, topics=None):
+        """A killed broker is listed until its session ends, and the client may choose to ask it."""
+        deadline = time.monotonic() + 30
+        while True:
+            try:
+                with self.admin() as admin:
+                    return admin.describe_topics(topics)
+            except KafkaConnectionError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.2)
+
     def partitions(self, topic):
-        with self.admin() as admin:
-            return admin.describe_topics([topic])[0]["partitions"]
+        return self._describe([topic])[0]["partitions"]
 
     def in_sync(self):
-        with self.admin() as admin:
-            partitions = [p for topic in admin.describe_topics() for p in topic["partitions"]]
+        partitions = [p for topic in self._describe() for p in topic["partitions"]]
         return all(len(p["isr_nodes"]) == len(p["replica_nodes"]) for p in partitions)
