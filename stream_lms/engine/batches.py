@@ -130,7 +130,7 @@ class Reject:
 
 @dataclass(frozen=True, slots=True)
 class Rows:
-    """Decoded rows of a file. Columns are float64, string, bool or timestamp; null is missing."""
+    """A file's decoded rows. Columns hold numbers, text, flags, times or lists; null is missing."""
 
     table: pa.Table
     offset: Ints  # each row's number among the file's data rows, from 0

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..arrays import Ints
 from .batches import Predictions, Spans
+from .values import arrays
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -93,7 +94,7 @@ def _json_values(column: pa.ChunkedArray) -> list[Any]:
 
     if pa.types.is_timestamp(column.type):  # a datetime cannot hold nanoseconds
         column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
-    values: list[Any] = column.to_pylist()
+    values = arrays.objects(column)
     if pa.types.is_floating(column.type) and pc.any(pc.is_inf(column)).as_py():
         # JSON would write null, which turns a bad value into a missing one.
         return [str(value) if value in (np.inf, -np.inf) else value for value in values]

@@ -3,15 +3,15 @@
 import logging
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet, types
 
+from ..engine.values.arrays import holds_containers
 from ..errors import UserError
 from .streams import Input
 from .tables import Block, Columns
@@ -31,7 +31,7 @@ def read_parquet(source: Input, columns: Columns) -> Iterator[Block]:
             shutil.copyfileobj(source.stream, stream)
         try:
             file = parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
-            batches = partial(file.iter_batches, use_threads=False)
+            batches = file.iter_batches(_batch_rows(_cells_in_a_row(file)), use_threads=False)
             yield from _blocks(file.schema_arrow, batches, source.name, columns)
         except (pa.ArrowException, OSError, KeyError) as error:
             raise UserError(f"{source.name} is not a readable Parquet file: {error}") from None
@@ -43,14 +43,25 @@ def read_frame(frame: Any, name: str, columns: Columns) -> Iterator[Block]:
         table = pa.table(frame)
     except (pa.ArrowException, ValueError, TypeError) as error:
         raise UserError(f"Cannot read {name}: {error}") from None
-    return _blocks(table.schema, table.to_batches, name, columns)
+    cells = max(table.num_columns, table.nbytes / 8 / max(len(table), 1))
+    return _blocks(table.schema, table.to_batches(_batch_rows(cells)), name, columns)
+
+
+def _cells_in_a_row(file: parquet.ParquetFile) -> float:
+    """Counting the items of lists, in the first rows."""
+    for group in map(file.metadata.row_group, range(file.num_row_groups)):
+        if group.num_rows:
+            cells = sum(group.column(at).num_values for at in range(group.num_columns))
+            return float(cells / group.num_rows)
+    return 1
+
+
+def _batch_rows(cells_in_a_row: float) -> int:
+    return int(BATCH_CELLS / max(cells_in_a_row, 1)) + 1
 
 
 def _blocks(
-    schema: pa.Schema,
-    batches: Callable[[int], Iterable[pa.RecordBatch]],
-    origin: str,
-    columns: Columns,
+    schema: pa.Schema, batches: Iterable[pa.RecordBatch], origin: str, columns: Columns
 ) -> Iterator[Block]:
     fields = _usable_fields(schema)
     if not fields:
@@ -58,7 +69,7 @@ def _blocks(
     names = spelt_as(fields, columns.named)
     if "index" not in names:
         names = ["index" if name == "__index_level_0__" else name for name in names]
-    for batch in batches(BATCH_CELLS // len(fields) + 1):
+    for batch in batches:
         batch.validate(full=True)  # a Parquet reader does not check that text is UTF-8
         table = _flattened(pa.Table.from_batches([batch]))
         yield Block(
@@ -78,8 +89,8 @@ def _flattened(table: pa.Table) -> pa.Table:
 
 def _usable_fields(schema: pa.Schema) -> list[str]:
     usable = []
-    for field in _flattened(schema.empty_table()).schema:
-        if types.is_nested(field.type) or "binary" in str(field.type):
+    for field in _flattened(pa.Table.from_batches([], schema)).schema:
+        if "binary" in str(field.type) and not holds_containers(field.type):
             log.info("Left out column %r: it holds %s.", field.name, field.type)
         elif types.is_temporal(field.type) or not field.name.startswith("__index_level_"):
             usable.append(field.name)  # pandas' unnamed index counts only if it holds times
@@ -87,7 +98,9 @@ def _usable_fields(schema: pa.Schema) -> list[str]:
 
 
 def _plain(column: pa.Array, verbatim: bool) -> pa.Array:
-    """The column as float64, bool, timestamp or string."""
+    """The column as float64, bool, timestamp or string. The engine takes lists and maps apart."""
+    if holds_containers(column.type):
+        return column
     if types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if types.is_duration(column.type):

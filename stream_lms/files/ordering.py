@@ -14,7 +14,7 @@ from ..engine.batches import Messages, Rows
 from ..engine.formats import Decoder
 from ..engine.job import Job
 from ..engine.values import DAY, Cells, Reader
-from ..engine.values.arrays import of_integers
+from ..engine.values.arrays import holds_containers, of_integers
 from ..engine.values.times import MONDAY, named_like_a_time
 from ..errors import LimitError, UserError
 from .pacing import Batch
@@ -98,7 +98,7 @@ def _sample(batch: Batch, job: Job | None) -> Iterator[Cells]:
     names = [
         field.name
         for field in batch.table.schema
-        if field.type != pa.float64()
+        if not (field.type == pa.float64() or holds_containers(field.type))
         or field.name in declared
         or named_like_a_time(field.name)
         or _is_year(field.name)

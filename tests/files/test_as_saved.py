@@ -8,11 +8,16 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 import stream_lms
+from stream_lms.engine.encoding import json_messages
 from stream_lms.errors import LimitError
-from stream_lms.files import ordering, streams
+from stream_lms.files import columnar, ordering, streams
+from stream_lms.files.options import FileOptions
+from stream_lms.files.sources import read_batches
 from stream_lms.report import write_report
 from tests.files.samples import line_rows, read_csv, write_csv
 
@@ -90,6 +95,47 @@ def test_a_data_frame_is_replayed_as_its_file_is(expected):
     rows = timed(lambda time: time)
     for frame in (pd.DataFrame(rows), pl.DataFrame(rows)):
         assert replay(frame).predictions.tolist() == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_lists_and_maps_in_a_table_are_learned_as_in_json(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(columnar, "BATCH_CELLS", 300 * (seed + 1))
+    rng = np.random.default_rng(seed)
+    rows = [
+        {
+            "vector": vector,
+            "x": x,
+            "tags": rng.choice(["a", "b", "c"], rng.integers(3)).tolist() if x < 1 else None,
+            "legs": [{"km": km}] * rng.integers(3),
+            "town": str(rng.choice(["Bath", "York"])),
+            "extras": {str(rng.choice(["wind", "rain"])): km},
+            "y": x + 3 * vector[1],
+        }
+        for x, km, *vector in rng.normal(size=(400, 5)).tolist()
+    ]
+    schema = pa.Table.from_pylist(rows).schema
+    schema = schema.set(5, pa.field("extras", pa.map_(pa.string(), pa.float64())))
+    parquet.write_table(table := pa.Table.from_pylist(rows, schema), path := tmp_path / "rows")
+    expected = replay(write_lines(tmp_path / "lines", rows))
+    assert expected.model.weights["vector.1"] == pytest.approx(3, abs=0.05)
+    for source in path, table:
+        assert replay(source).predictions.tolist() == expected.predictions.tolist()
+    produced = [json_messages(batch.table) for batch in read_batches(path, FileOptions())]
+    assert [json.loads(message) for batch in produced for message in batch] == rows
+
+
+def test_a_polars_list_of_categories():
+    frame = pl.DataFrame([row | {"tags": ["ab"[n % 2]]} for n, row in enumerate(ROWS)])
+    coded = frame.cast({"tags": pl.List(pl.Categorical)})
+    assert replay(coded).predictions.tolist() == replay(frame).predictions.tolist()
+    assert "tags.0=b" in replay(coded).model.weights
+
+
+def test_a_list_too_long_to_learn_is_refused_unless_it_is_ignored():
+    table = pa.table({"x": [1.0, 2.0], "tokens": [[0.0] * 6000] * 2, "y": [1.0, 2.0]})
+    with pytest.raises(LimitError, match="--features"):
+        replay(table)
+    assert len(replay(table, ignore=["tokens"]).predictions) == 2
 
 
 @pytest.mark.parametrize("write", [write_csv, write_lines])

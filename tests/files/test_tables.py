@@ -288,6 +288,7 @@ def test_parquet(read, pack):
         "sensor": [{"on": True}, {"on": False}],
         "took": [timedelta(seconds=1.5), None],
         "tags": [["a"], []],
+        "picture": [b"\xff", b""],
         "id": [2**60 + 1, 2**60 + 2],
     }
     parquet.write_table(pa.table(table), file := io.BytesIO())
@@ -299,6 +300,7 @@ def test_parquet(read, pack):
         "at": [moment, moment],
         "sensor.on": [True, False],
         "took": [1.5, None],
+        "tags": [["a"], []],
         "id": [str(2**60 + 1), str(2**60 + 2)],
     }
 

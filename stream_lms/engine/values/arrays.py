@@ -53,6 +53,26 @@ def holds_containers(kind: pa.DataType) -> bool:
     return bool(pa.types.is_nested(getattr(kind, "storage_type", kind)))
 
 
+def vector_items(array: pa.Array, most: int) -> list[pa.Array] | None:
+    """A column for each place, if all rows are lists of floats of one length, up to `most`."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+    if not isinstance(array.type, lists) or not pa.types.is_floating(array.type.value_type):
+        return None
+    size, *others = pc.list_value_length(array).unique().to_pylist()
+    if others or not size or size > most:
+        return None
+    items, starts = array.flatten().cast(pa.float64()), size * np.arange(len(array))
+    return [items.take(of_integers(starts + place)) for place in range(size)]
+
+
+def objects(data: pa.Table | pa.ChunkedArray) -> list[Any]:
+    """Python's values. A map becomes an object, as in JSON."""
+    return data.to_pylist(maps_as_pydicts="lossy")  # type: ignore[no-any-return]
+
+
 def numbers(array: pa.Array) -> Floats | None:
     """None unless the array's type is numeric."""
     import pyarrow as pa

@@ -229,8 +229,13 @@ class Reader:
                 time_month_first=np.where(found, time, known.time_month_first),
             )
 
-    def from_dicts(self, rows: Sequence[dict[str, Any]], source: Ints) -> Iterator[Cells]:
-        """Rows that `flatten` made."""
+    def from_dicts(
+        self,
+        rows: Sequence[dict[str, Any]],
+        source: Ints,
+        beside: Mapping[str, pa.Array] | None = None,
+    ) -> Iterator[Cells]:
+        """Rows that `flatten` made, and any more of their fields that are columns already."""
         start = 0
         while start < len(rows):
             names: dict[str, Any] = {}
@@ -239,7 +244,8 @@ class Reader:
                 names |= rows[stop]
                 stop += 1
             some = rows[start:stop]
-            columns = {name: [row.get(name) for row in some] for name in names}
+            columns = {name: column[start:stop] for name, column in (beside or {}).items()}
+            columns |= {name: [row.get(name) for row in some] for name in names}
             yield self.from_columns(columns, source[start:stop])
             start = stop
 
@@ -261,19 +267,32 @@ class Reader:
         table = table.select([i for i, name in enumerate(table.column_names) if self.entered(name)])
         if table.num_columns > self.job.max_columns:
             raise too_many_columns(self.job)
-        nested = any(map(arrays.holds_containers, table.schema.types))
         step = max(MOST_CELLS // max(table.num_columns, 1), 1024)
         for start in range(0, len(source), step):
             part, rows = table.slice(start, step), source[start : start + step]
+            columns, nested = self._split(part)
+            members = list(map(self.flatten, arrays.objects(part.select(nested)))) if nested else []
+            if len(columns) + max(map(len, members), default=0) > self.job.max_columns:
+                raise too_many_columns(self.job)
             if nested:
-                yield from self.from_dicts(list(map(self.flatten, part.to_pylist())), rows)
-                continue
-            columns = {
-                name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-                for name, column in zip(part.column_names, part.columns, strict=True)
-                if self.wanted(name)
-            }
-            yield self.from_columns(columns, rows)
+                yield from self.from_dicts(members, rows, columns)
+            else:
+                yield self.from_columns(columns, rows)
+
+    def _split(self, table: pa.Table) -> tuple[dict[str, pa.Array], list[str]]:
+        """The wanted columns of scalars, and the names of those to take apart a row at a time."""
+        columns: dict[str, pa.Array] = {}
+        nested = []
+        for name, chunks in zip(table.column_names, table.columns, strict=True):
+            column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+            room = 0 if name in self._roles else self.job.max_columns - len(columns)
+            if not arrays.holds_containers(column.type):
+                columns[name] = column
+            elif items := arrays.vector_items(column, room):
+                columns |= {f"{name}.{place}": item for place, item in enumerate(items)}
+            else:
+                nested.append(name)
+        return {name: column for name, column in columns.items() if self.wanted(name)}, nested
 
 
 def _as_word(cell: Cell) -> Cell:
