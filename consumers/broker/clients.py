@@ -23,7 +23,6 @@ TUNING = {
     "client_id": "stream-lms",
     "bootstrap_timeout_ms": 10_000,
     "reconnect_backoff_max_ms": 1000,
-    "socket_connection_setup_timeout_ms": 4_000,  # doubled after each failure
     # Azure drops a connection that has been idle for four minutes, and takes no larger request.
     "connections_max_idle_ms": 180_000,
     "metadata_max_age_ms": 180_000,

@@ -23,6 +23,7 @@ READ_BYTES = 1 << 16  # more than a TLS record, whose remainder would not wake t
 TLS_ALERT_AS_LENGTH = "Invalid frame length: 3525"  # the bytes 15 03 03 00, or 15 03 01 00
 IMPATIENT_MS = 2_500  # for a bootstrap address, while there are others to try
 SHUNNED_SECONDS = 60
+SETUP_MS = 4_000  # for any other connection, doubled after each failure; no client has this setting
 
 _failed_at: dict[
     tuple[str, int], float
@@ -97,7 +98,7 @@ def _promising(addresses: list[Any]) -> list[Any]:
 def open_network(config: dict[str, Any]) -> tuple[KafkaNetClient, Manager]:
     """What a client takes as its `kafka_client`, and the manager inside, not yet bootstrapped."""
     selector = NetworkSelector(**config)
-    manager = Manager(selector, **config)
+    manager = Manager(selector, socket_connection_setup_timeout_ms=SETUP_MS, **config)
     return KafkaNetClient(selector, manager), manager
 
 
