@@ -94,7 +94,8 @@ def _json_values(column: pa.ChunkedArray) -> list[Any]:
 
     if pa.types.is_timestamp(column.type):  # a datetime cannot hold nanoseconds
         column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
-    values = arrays.objects(column)
+    # Looking for maps makes each cell several times as slow.
+    values = arrays.objects(column) if arrays.holds_containers(column.type) else column.to_pylist()
     if pa.types.is_floating(column.type) and pc.any(pc.is_inf(column)).as_py():
         # JSON would write null, which turns a bad value into a missing one.
         return [str(value) if value in (np.inf, -np.inf) else value for value in values]
